@@ -1,0 +1,3 @@
+from latechunk.commands import main
+
+raise SystemExit(main())

@@ -1,0 +1,75 @@
+"""What every back end offers: token ids, lengths and spans in; one row for each span out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, TypeAlias
+
+import numpy as np
+
+from latechunk.batching import Batch, Budget
+from latechunk.bundle import Bundle, Variant
+from latechunk.operations import Role
+from latechunk.weights import Array
+
+# "means" are the fp32 span means before the head.
+Output: TypeAlias = Literal["means", "float32", "int8"]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    values: Array  # [spans, width]
+    finite: Array  # [spans], taken before tanh and rounding could hide a NaN or an overflow
+
+
+class Backend(ABC):
+    name: ClassVar[str]
+    precisions: ClassVar[tuple[str, ...]]
+    budget: Budget
+
+    def __init__(self, bundle: Bundle, variant: Variant, threads: int) -> None:
+        self.bundle, self.variant, self.threads = bundle, variant, threads
+        self.precision = variant.precision
+
+    @classmethod
+    @abstractmethod
+    def check_available(cls) -> None:
+        """Raise a `LatechunkError` that says what is missing, if anything is."""
+
+    @classmethod
+    def default_precision(cls, bundle: Bundle) -> str:
+        return "fp32"
+
+    @classmethod
+    def accepts(cls, bundle: Bundle, variant: Variant) -> bool:
+        """Whether a variant for this target can run on this device and library version."""
+        return True
+
+    @abstractmethod
+    def environment(self) -> dict[str, str]:
+        """The device and the library versions. A change in any of them repeats the self-check."""
+
+    @abstractmethod
+    def encode(self, batches: Sequence[Batch], role: Role, output: Output, dimensions: int) -> Iterator[Rows]:
+        """Encoder, segment mean and, unless `output` is "means", the head."""
+
+    @abstractmethod
+    def head(self, means: Array, output: Output, dimensions: int) -> Rows:
+        """The head alone, on fp32 span means."""
+
+
+def graph_inputs(batch: Batch, padded: bool) -> dict[str, Array]:
+    """A batch as the exported graphs take it."""
+    if padded:
+        ids, spans = batch.padded()
+        return {"input_ids": ids, "lengths": batch.lengths, "spans": spans}
+    return {"input_ids": batch.ids, "positions": batch.positions, "lengths": batch.lengths, "spans": batch.spans}
+
+
+def keep_mask(bundle: Bundle, dimensions: int) -> Array:
+    """The Matryoshka cut as the graphs take it: 1 for each dimension kept, so that shapes stay fixed."""
+    return (np.arange(bundle.program.dimensions) < dimensions).astype(np.float32)
+
+
+def cut_rows(values: Array, finite: Array, output: Output, dimensions: int) -> Rows:
+    return Rows(values if output == "means" else values[:, :dimensions], finite)

@@ -1,0 +1,99 @@
+"""ONNX Runtime on a CPU."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+from latechunk.backends.base import Backend, Output, Rows, cut_rows, graph_inputs, keep_mask
+from latechunk.batching import Batch, Budget
+from latechunk.bundle import WEIGHTS, Bundle, Variant
+from latechunk.errors import LatechunkError, first_line, require
+from latechunk.machine import memory_bytes, processor_flags, processor_name
+from latechunk.operations import Role
+from latechunk.weights import Array
+
+
+def import_onnxruntime() -> Any:
+    # ONNX Runtime reports usage to its maker unless this is set before it is first imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+class OrtCpu(Backend):
+    name = "ort-cpu"
+    precisions: ClassVar[tuple[str, ...]] = ("fp32",)
+    budget = Budget(tokens=2048, sequences=128)
+
+    def __init__(self, bundle: Bundle, variant: Variant, threads: int) -> None:
+        super().__init__(bundle, variant, threads)
+        self._ort = import_onnxruntime()
+        self._sessions: dict[str, Any] = {}
+        self._opening = threading.Lock()
+        self._session("document")
+
+    @classmethod
+    def check_available(cls) -> None:
+        require("cpu", f"the {cls.name} back end", "onnxruntime")
+
+    def environment(self) -> dict[str, str]:
+        return {
+            "device": processor_name(),
+            "features": " ".join(processor_flags()),
+            "onnxruntime": self._ort.__version__,
+        }
+
+    def encode(self, batches: Sequence[Batch], role: Role, output: Output, dimensions: int) -> Iterator[Rows]:
+        for batch in batches:
+            inputs = graph_inputs(batch, self.budget.padded)
+            yield self._run(self.bundle.program.encoder_for(role), inputs, output, dimensions)
+
+    def head(self, means: Array, output: Output, dimensions: int) -> Rows:
+        return self._run("head", {"means": means}, output, dimensions)
+
+    def _run(self, part: str, inputs: dict[str, Array], output: Output, dimensions: int) -> Rows:
+        session = self._session(part)
+        try:
+            values, finite = session.run([output, "finite"], inputs | {"keep": keep_mask(self.bundle, dimensions)})
+        except Exception as error:  # its exceptions share no base class
+            raise LatechunkError(f"{self.name} failed on a batch: {first_line(error)}") from error
+        return cut_rows(values, finite, output, dimensions)
+
+    def _session(self, part: str) -> Any:
+        with self._opening:
+            if part not in self._sessions:
+                path = self.bundle.folder / self.variant.parts[part]
+                try:
+                    self._sessions[part] = self._ort.InferenceSession(
+                        str(path), self._session_options(part), providers=["CPUExecutionProvider"]
+                    )
+                except Exception as error:
+                    raise LatechunkError(f"ONNX Runtime cannot load {path}: {first_line(error)}") from error
+            return self._sessions[part]
+
+    def _session_options(self, part: str) -> Any:
+        options = self._ort.SessionOptions()
+        options.intra_op_num_threads = 1 if part == "head" else self.threads
+        options.log_severity_level = 4  # failures arrive as exceptions
+        options.enable_mem_pattern = False  # one plan for each input shape would never be used twice
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # free the cores between runs
+        if self.bundle.files[WEIGHTS].size > memory_bytes() / 2:
+            # Packing copies every matrix. Without it, the weights stay a mapped file.
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        if (self.bundle.folder / WEIGHTS).is_symlink():
+            # ONNX Runtime follows no link out of the graph's folder, so it gets the checked file's bytes.
+            mapped = self.bundle.weights.mapped
+            options.add_external_initializers_from_files_in_memory([WEIGHTS], [mapped], [len(mapped)])
+            options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+        return options
+
+
+class StandardOnnx(OrtCpu):
+    """Runs the portable `onnx` target, chiefly so that it can be verified."""
+
+    name = "onnx"
+    precisions = ("fp32",)
+    budget = Budget(tokens=2048, sequences=128, padded=True)

@@ -1,0 +1,61 @@
+"""Packing windows into batches by token budget."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from latechunk.text.plans import Window
+from latechunk.weights import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Sequences end to end, without padding."""
+
+    ids: Array  # [tokens]
+    lengths: Array  # [sequences]
+    spans: Array  # [rows, 2], into `ids`
+
+    @classmethod
+    def of(cls, windows: Sequence[Window]) -> "Batch":
+        lengths = np.array([len(window.ids) for window in windows], np.int64)
+        starts = np.cumsum(lengths) - lengths
+        spans = [window.spans + start for window, start in zip(windows, starts, strict=True)]
+        return cls(np.concatenate([window.ids for window in windows]), lengths, np.concatenate(spans))
+
+    @property
+    def positions(self) -> Array:
+        """Each token's position in its own sequence."""
+        return np.arange(len(self.ids)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+
+    def padded(self) -> tuple[Array, Array]:
+        """ids as [sequences, longest], padded on the right, and spans into that matrix flattened."""
+        real = np.arange(self.lengths.max()) < self.lengths[:, None]
+        ids = np.zeros(real.shape, np.int64)
+        ids[real] = self.ids
+        starts = np.flatnonzero(real)[self.spans[:, 0]]
+        return ids, np.stack([starts, starts + self.spans[:, 1] - self.spans[:, 0]], axis=1)
+
+
+@dataclass(frozen=True)
+class Budget:
+    tokens: int  # a longer window runs alone
+    sequences: int
+    padded: bool = False  # every sequence costs as much as the batch's longest
+
+
+def pack(lengths: Sequence[int], budget: Budget) -> list[list[int]]:
+    """Indices into `lengths`, a list for each batch, longest first."""
+    batches: list[list[int]] = []
+    used = 0
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        length = lengths[index]
+        cost = lengths[batches[-1][0]] if batches and budget.padded else length
+        if batches and used + cost <= budget.tokens and len(batches[-1]) < budget.sequences and cost <= 2 * length:
+            batches[-1].append(index)
+            used += cost
+        else:
+            batches.append([index])
+            used = length
+    return batches

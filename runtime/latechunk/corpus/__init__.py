@@ -1,0 +1,1 @@
+"""Files of documents in, a Parquet file of chunk vectors out."""

@@ -1,0 +1,58 @@
+"""The settings of one embedding call, checked and with the model's defaults filled in."""
+
+from dataclasses import dataclass
+
+from latechunk.bundle import Bundle
+from latechunk.errors import LatechunkError, check_choice, check_integer
+from latechunk.vectors import DTYPES
+
+CONTEXTS = ("auto", "late", "none")
+DEFAULT_CHUNK_SIZE = 128
+DEFAULT_OVERLAP = 512
+SMALLEST_WINDOW = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    dtype: str
+    dimensions: int
+    context: str
+    chunk_size: int
+    window: int
+    overlap: int
+    headings: bool
+
+    @property
+    def columns(self) -> int:
+        """The width of a stored vector."""
+        return self.dimensions // 8 if self.dtype == "ubinary" else self.dimensions
+
+
+def resolve_options(
+    bundle: Bundle,
+    dtype: str = "float32",
+    dimensions: int | None = None,
+    context: str = "auto",
+    chunk_size: int = DEFAULT_CHUNK_SIZE,
+    window: int | None = None,
+    overlap: int | None = None,
+    headings: bool = False,
+) -> Options:
+    recipe, full = bundle.recipe, bundle.program.dimensions
+    check_choice("dtype", dtype, DTYPES)
+    check_choice("context", context, CONTEXTS)
+    dimensions = check_integer("dimensions", full if dimensions is None else dimensions, 1, full)
+    if dtype == "ubinary" and dimensions % 8:
+        raise LatechunkError(f"ubinary packs 8 dimensions a byte, so dimensions cannot be {dimensions}")
+    window = recipe.window if window is None else window
+    window = check_integer("window", window, SMALLEST_WINDOW, recipe.position_limit)
+    overlap = min(DEFAULT_OVERLAP, window // 4) if overlap is None else overlap
+    return Options(
+        dtype=dtype,
+        dimensions=dimensions,
+        context="late" if context == "auto" else context,
+        chunk_size=check_integer("chunk_size", chunk_size, 1),
+        window=window,
+        overlap=check_integer("overlap", overlap, 0, window - 1),
+        headings=bool(headings),
+    )
