@@ -1,0 +1,132 @@
+"""ONNX Runtime on a CPU: sequences packed end to end, on its fused operators.
+
+Attention loops over tiles. A tile is some queries of one sequence with the keys that they can see, so
+nothing is padded or masked between sequences, and its scores stay in the cache.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from latechunk import operations as ops
+from latechunk_export.lowerings.base import Lowering
+from latechunk_export.lowerings.graph import BOOL, CONTRIB, FLOAT, INT32, INT64
+
+_TILE = 64  # queries, where attention has a window or a bias
+_HIDDEN = -1e30
+
+
+class OrtCpuLowering(Lowering):
+    opset = 23
+
+    def declare_sequences(self) -> None:
+        g = self.g
+        self.ids = g.input("input_ids", INT64, ["tokens"])
+        self.positions = g.input("positions", INT64, ["tokens"])
+        self._lengths = g.input("lengths", INT64, ["sequences"])
+        self._ends = g.CumSum(self._lengths, 0)
+        self._starts = g.Sub(self._ends, self._lengths)
+
+    def silu(self, x: ir.Value) -> ir.Value:
+        return self.g.QuickGelu(x, alpha=1.0, domain=CONTRIB)
+
+    def rotary(self, op: ops.Rotary, x: ir.Value) -> ir.Value:
+        g = self.g
+        tables = self.turns(op, self.positions)
+        cos, sin = self.once(tables, lambda: [g.Unsqueeze(table, [0]) for table in tables])
+        turned = g.RotaryEmbedding(
+            g.Unsqueeze(x, [0]), cos, sin, num_heads=op.width // op.head_size, rotary_embedding_dim=op.rotated
+        )
+        return g.Squeeze(turned, [0])
+
+    def attention(self, op: ops.Attention, q: ir.Value, k: ir.Value, v: ir.Value) -> ir.Value:
+        g, group = self.g, op.heads // op.key_heads
+        positional = op.window is not None or op.biased
+        assert group == 1 or not positional, "no architecture has both grouped heads and a window or bias"
+        tiles = self.once(
+            ("tiles", positional, op.window), lambda: self._tiles(op.window) if positional else self._sequences()
+        )
+        band = self.once((op.window, op.slopes, op.relative), lambda: self._band(op)) if positional else None
+        if group > 1:  # the query heads that share a key head become more queries of that head
+            q = g.Transpose(g.Reshape(q, [0, op.key_heads, group, op.head_size]), perm=[0, 2, 1, 3])
+        key_width = op.key_heads * op.head_size
+
+        def attend_tile(number: ir.Value, going: ir.Value, done: ir.Value) -> list[ir.Value]:
+            q_start, q_end, k_start, k_end = g.node("Split", g.Gather(tiles, number), outputs=4, num_outputs=4)
+            inputs: list[ir.Value | None] = [
+                g.Reshape(g.Slice(x, start, end, [0]), [1, -1, key_width])
+                for x, start, end in ((q, q_start, q_end), (k, k_start, k_end), (v, k_start, k_end))
+            ]
+            if band:
+                table, reach = band
+                shift = g.Sub(reach, q_start)
+                corner = g.dims(g.Sub(q_end, q_start), g.Add(k_end, shift))
+                inputs += [None, None, g.Slice(table, g.dims(0, g.Add(k_start, shift)), corner, [2, 3])]
+            # With no bias this is the flash kernel, which never holds a sequence's whole scores.
+            attended = g.MultiHeadAttention(*inputs, num_heads=op.key_heads, scale=op.head_size**-0.5, domain=CONTRIB)
+            return [g.Identity(going), g.SequenceInsert(done, attended)]
+
+        parameters = [g.parameter(INT64, []), g.parameter(BOOL, []), g.parameter(FLOAT, sequence=True)]
+        count = g.Squeeze(g.Shape(tiles, end=1))
+        parts = g.Loop(count, np.array(True), g.SequenceEmpty(dtype=FLOAT), body=g.body(parameters, attend_tile))
+        attended = g.ConcatFromSequence(parts, axis=1)
+        if group > 1:
+            attended = g.Transpose(g.Reshape(attended, [-1, group, op.key_heads, op.head_size]), perm=[0, 2, 1, 3])
+        return g.Reshape(attended, [-1, op.width])
+
+    def _longest(self) -> ir.Value:
+        return self.once("longest", lambda: self.g.ReduceMax(self._lengths, keepdims=0))
+
+    def _table(self, *columns: ir.Value) -> ir.Value:
+        return self.g.Concat(*(self.g.Unsqueeze(column, [1]) for column in columns), axis=1)
+
+    def _sequences(self) -> ir.Value:
+        """One tile for each sequence: rows of (first query, end, first key, end)."""
+        return self._table(self._starts, self._ends, self._starts, self._ends)
+
+    def _tiles(self, window: int | None) -> ir.Value:
+        g = self.g
+        q_start = g.Squeeze(g.NonZero(g.Equal(g.Mod(self.positions, _TILE), 0)), [0])
+        sequence = g.Sub(g.CumSum(g.Cast(g.Equal(g.Gather(self.positions, q_start), 0), to=INT64), 0), 1)
+        k_start, k_end = g.Gather(self._starts, sequence), g.Gather(self._ends, sequence)
+        q_end = g.Min(g.Add(q_start, _TILE), k_end)
+        if window is not None:
+            k_start, k_end = g.Max(k_start, g.Sub(q_start, window)), g.Min(k_end, g.Add(q_end, window))
+        return self._table(q_start, q_end, k_start, k_end)
+
+    def _band(self, op: ops.Attention) -> tuple[ir.Value, ir.Value]:
+        """The bias of a tile's queries against keys from `reach` before it to `reach` after it.
+
+        It depends on distance alone, so each tile's bias is a slice of this one table.
+        """
+        g, queries = self.g, np.arange(_TILE)[:, None]
+        if op.window is not None:
+            distances = np.arange(-op.window, _TILE + op.window) - queries
+            mask = np.where(abs(distances) > op.window, _HIDDEN, 0).astype(np.float32)
+            return g.constant(mask[None, None]), g.constant(op.window)
+        reach = self._longest()
+        keys = g.Range(g.Neg(reach), g.Add(reach, _TILE), 1)
+        return g.Unsqueeze(self.distance_bias(op, g.Sub(keys, queries)), [0]), reach
+
+    def _boundaries(self) -> ir.Value:
+        return self.once("boundaries", lambda: self.g.Cast(self.g.Concat([0], self._ends, axis=0), to=INT32))
+
+    def causal_convolution(self, op: ops.CausalConvolution, x: ir.Value) -> ir.Value:
+        g, taps = self.g, self.bundle.weights[op.weight].shape[2]
+        before = self.once(
+            (op.width, taps), lambda: g.ConstantOfShape(g.dims(g.Shape(self._lengths), op.width, taps - 1))
+        )
+        return g.VarlenCausalConvWithState(
+            x, self.weight(op.weight), self._boundaries(), None, before, activation="silu", outputs=2, domain=CONTRIB
+        )
+
+    def gated_delta(
+        self, op: ops.GatedDelta, q: ir.Value, k: ir.Value, v: ir.Value, a: ir.Value, b: ir.Value
+    ) -> ir.Value:
+        g = self.g
+        q, k = (g.Reshape(x, [0, op.key_heads, op.key_size]) for x in (q, k))
+        mixed = g.GatedDeltaNet(
+            q, k, g.Reshape(v, [0, op.heads, op.value_size]), self._boundaries(), a, b, None,
+            self.weight(op.log_rate), self.weight(op.rate_bias),
+            qk_l2_norm=1, gate_activation="softplus", beta_activation="sigmoid", domain=CONTRIB,
+        )  # fmt: skip
+        return g.Reshape(mixed, [0, op.width])
