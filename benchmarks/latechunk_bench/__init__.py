@@ -1,0 +1,1 @@
+"""PyTorch references, parity and benchmarks. The only package that uses PyTorch."""
