@@ -30,5 +30,5 @@ $(VENV)/.runtime: pyproject.toml | $(BIN)/python
 # PyTorch is pinned so that the reference, and the figures measured against it, stay the same.
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q torch==2.13.0
-	$(BIN)/python -m pip install -q -e ".[cpu,bench,dev]"
+	$(BIN)/python -m pip install -q -e ".[cpu,tensorrt-rtx,bench,dev]"
 	touch $@

@@ -10,6 +10,7 @@ from hypothesis import settings
 from latechunk import Embedder
 from latechunk.commands import main
 from latechunk_export.exporter import export
+from latechunk_export.variants import Request
 from tiny import TINY
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime themselves
@@ -34,7 +35,9 @@ def checkpoints(tmp_path_factory):
 def bundles(checkpoints, tmp_path_factory, private_cache):
     @functools.cache
     def bundle(name):
-        return export(str(checkpoints(name)), tmp_path_factory.mktemp("bundle"), TINY[name][1], "ort-cpu").folder
+        return export(
+            str(checkpoints(name)), tmp_path_factory.mktemp("bundle"), TINY[name][1], Request("ort-cpu")
+        ).folder
 
     return bundle
 

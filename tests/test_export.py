@@ -78,7 +78,9 @@ def test_pooling_must_be_mean(checkpoint, tmp_path, refused, cli):
 
 
 def test_overflow_at_run_time_is_an_error_before_int8_hides_it(checkpoint):
-    edit_weights(checkpoint, lambda w: w["embeddings.position_embeddings.weight"][400].put([0, 1, 2], 3e38))
+    (plan,) = Embedder.load(checkpoint, pooling="mean").plan_queries(["~"])
+    edit_weights(checkpoint, lambda w: w["embeddings.word_embeddings.weight"][plan.windows[0].ids[1]].put(0, 3e38))
+    edit_weights(checkpoint, lambda w: w["embeddings.position_embeddings.weight"][400].put(0, 3e38))
     with pytest.raises(LatechunkError, match="document 1: the model gave NaN"):
         Embedder.load(checkpoint, pooling="mean").embed(["fine", "~" * 450], dtype="int8")
 

@@ -65,7 +65,7 @@ def test_a_killed_job_ends_with_the_same_rows(bundles, tmp_path, documents, kill
     whole, generator = time.perf_counter() - began, random.Random(1)
     for _ in range(kills):
         with subprocess.Popen(command(bundles("bert"), corpus, out)) as job:
-            time.sleep(generator.uniform(0.1, 1.4 * kills**-0.6) * whole)
+            time.sleep(generator.uniform(0.05, 1.2 * kills**-0.7) * whole)
             job.kill()
     subprocess.run(command(bundles("bert"), corpus, out), check=True)
     assert pq.read_table(out).equals(pq.read_table(tmp_path / "unbroken.parquet"))

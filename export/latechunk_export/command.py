@@ -1,10 +1,11 @@
 """`latechunk export`."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from latechunk.backends import BACKENDS
-from latechunk.commands.arguments import Commands, add_declarations, declarations
+from latechunk.commands.arguments import PRECISION_HELP, Commands, add_declarations, declarations
 from latechunk.errors import require
 from latechunk.loading import EXPORT_MODULES, declared_values
 
@@ -16,7 +17,8 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="BUNDLE", help="the folder to write")
     parser.add_argument("--target", choices=BACKENDS, default="ort-cpu", help="default: %(default)s")
-    parser.add_argument("--precision", help="default: fp32 for a CPU target")
+    parser.add_argument("--precision", help=PRECISION_HELP)
+    parser.add_argument("--arch", metavar="smNN", help="build a TensorRT engine for this GPU, such as sm89, without it")
     add_declarations(parser)
     parser.set_defaults(run=run)
 
@@ -24,7 +26,10 @@ def register(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> None:
     require("export", "latechunk export", *EXPORT_MODULES)
     from latechunk_export.exporter import export
+    from latechunk_export.variants import Request
 
     declared = declared_values(declarations(arguments))
-    bundle = export(arguments.checkpoint, arguments.output, declared, arguments.target, arguments.precision, print)
+    say = partial(print, flush=True)
+    request = Request(arguments.target, arguments.precision, arguments.arch, say=say)
+    bundle = export(arguments.checkpoint, arguments.output, declared, request, say)
     print(f"wrote {arguments.output}: {bundle.program.dimensions} dimensions, variants {', '.join(bundle.variants)}")

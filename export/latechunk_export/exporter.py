@@ -1,5 +1,6 @@
 """Writing bundles. The runtime reaches this module through the `latechunk.exporter` entry point."""
 
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -9,7 +10,6 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from latechunk.backends import resolve_precision
 from latechunk.bundle import MANIFEST, OPERATIONS, PROBES, TOKENIZER, WEIGHTS, Bundle, FileRecord
 from latechunk.errors import LatechunkError
 from latechunk.files import cache_folder, digest, drafting, read_json, write_json
@@ -20,18 +20,17 @@ from latechunk_export.hub import locate
 from latechunk_export.model import read_model
 from latechunk_export.probes import make_probes
 from latechunk_export.tensors import write_weights
-from latechunk_export.variants import build_variant
+from latechunk_export.variants import Request, build_variant
 
 
 def export(
     model: str,
     output: Path,
     declared: dict[str, str],
-    target: str | None = None,
-    precision: str | None = None,
+    request: Request | None = None,
     say: Callable[[str], None] = lambda line: None,
 ) -> Bundle:
-    """Make a bundle from a checkpoint, or from another bundle, with a variant for `target` if given."""
+    """Make a bundle from a checkpoint, or from another bundle, with the variant requested if any."""
     output = output.expanduser().resolve()
     if output.exists() and not (output / MANIFEST).exists() and (output.is_file() or any(output.iterdir())):
         raise LatechunkError(f"{output} exists and is not a bundle, so it will not be replaced")
@@ -40,8 +39,8 @@ def export(
     if source:
         check_declared(source, declared)
         check_shared_files(source)
-        if target and folder.resolve() == output:
-            return add_variant(source, target, resolve_precision(source, target, precision))
+        if request and folder.resolve() == output:
+            return _extend(source, request)
 
     with drafting(output) as draft:
         draft.mkdir()
@@ -53,8 +52,8 @@ def export(
             bundle = _write_model(
                 Checkpoint(folder, model if revision else str(folder), revision, declared), draft, say
             )
-        if target:
-            build_variant(bundle, target, resolve_precision(bundle, target, precision))
+        if request:
+            build_variant(bundle, request)
         with _locked(output):
             _keep_other_variants(bundle, output)
             bundle.save()
@@ -69,14 +68,19 @@ def export_once(model: str, folder: Path, declared: dict[str, str]) -> Bundle:
 
 
 def add_variant(bundle: Bundle, target: str, precision: str) -> Bundle:
+    return _extend(bundle, Request(target, precision, by_user=False, say=logging.getLogger("latechunk").warning))
+
+
+def _extend(bundle: Bundle, request: Request) -> Bundle:
     if not os.access(bundle.folder, os.W_OK):
+        precision = f" --precision {request.precision}" if request.precision else ""
         raise LatechunkError(
-            f"{bundle.folder} is read-only and has no usable {target} {precision} variant: "
-            f"latechunk export {bundle.folder} -o NEW_BUNDLE --target {target} --precision {precision}"
+            f"{bundle.folder} is read-only, so a variant cannot be added to it: "
+            f"latechunk export {bundle.folder} -o NEW_BUNDLE --target {request.target}{precision}"
         )
     with _locked(bundle.folder.resolve()):
         bundle = Bundle.open(bundle.folder)  # another process may have added a variant
-        build_variant(bundle, target, precision)
+        build_variant(bundle, request)
     return bundle
 
 

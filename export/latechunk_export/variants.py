@@ -1,21 +1,53 @@
 """Building one variant of a bundle from its operation list and weights."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from latechunk.backends import resolve_precision
+from latechunk.backends.tensorrt_library import plan_key, profiles_for
 from latechunk.bundle import Bundle, FileRecord, Variant
+from latechunk.errors import LatechunkError
 from latechunk.files import replacing
+from latechunk_export.engines import EngineBuilder
 from latechunk_export.lowerings import LOWERINGS
 
 
-def build_variant(bundle: Bundle, target: str, precision: str) -> None:
+@dataclass(frozen=True)
+class Request:
+    target: str
+    precision: str | None = None
+    arch: str | None = None
+    by_user: bool = True  # false when a load builds it on demand
+    say: Callable[[str], None] = lambda line: None
+
+
+def build_variant(bundle: Bundle, request: Request) -> None:
     """Write the variant's files and list them in the manifest, which is saved last."""
+    target, precision = request.target, resolve_precision(bundle, request.target, request.precision)
+    if request.arch and target != "tensorrt":
+        raise LatechunkError(f"--arch applies to the tensorrt target, not to {target}")
+    builder = EngineBuilder(request.arch, request.say) if target == "tensorrt" else None
+
     name, lowering = f"{target}-{precision}", LOWERINGS[target]
     graphs: dict[str, bytes] = {role: lowering(bundle, precision).encoder(role) for role in bundle.program.encoders}
     graphs["head"] = lowering(bundle, precision).head()
     parts = {part: _store(bundle, f"{name}.{part}.onnx", graph) for part, graph in graphs.items()}
-    bundle.variants[name] = Variant(target, precision, parts)
+    built_for = {}
+    if builder:
+        built_for = plan_key(bundle, parts, builder.library, builder.arch)
+        name = f"{name}-{builder.arch}-{builder.library.name}"
+        for part in graphs:
+            profiles = profiles_for(bundle)[: 1 if part == "head" else None]
+            request.say(f"building the {part} engine with {builder.library.version} for {builder.arch}")
+            plan = builder.build(bundle.folder / parts[part], profiles)
+            parts[f"{part}.plan"] = _store(bundle, f"{name}.{part}.plan", plan.content)
+    exported = request.by_user or any(v.exported and v.target == target for v in bundle.variants.values())
+    bundle.variants[name] = Variant(target, precision, parts, exported, built_for)
     bundle.save()
 
 
-def _store(bundle: Bundle, name: str, content: bytes) -> str:
+def _store(bundle: Bundle, name: str, content: Any) -> str:
     with replacing(bundle.folder / name) as draft:
         draft.write_bytes(content)
     bundle.files[name] = FileRecord.of(bundle.folder / name)

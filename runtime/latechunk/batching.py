@@ -29,6 +29,19 @@ class Batch:
         """Each token's position in its own sequence."""
         return np.arange(len(self.ids)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
 
+    def halves(self) -> tuple["Batch", "Batch"]:
+        """Two batches whose rows, end to end, are this one's: by sequences or, for one sequence, by spans."""
+        if len(self.lengths) == 1:
+            first, second = np.array_split(self.spans, 2)
+            return Batch(self.ids, self.lengths, first), Batch(self.ids, self.lengths, second)
+        count = len(self.lengths) // 2
+        cut = self.lengths[:count].sum()
+        early = self.spans[:, 0] < cut
+        return (
+            Batch(self.ids[:cut], self.lengths[:count], self.spans[early]),
+            Batch(self.ids[cut:], self.lengths[count:], self.spans[~early] - cut),
+        )
+
     def padded(self) -> tuple[Array, Array]:
         """ids as [sequences, longest], padded on the right, and spans into that matrix flattened."""
         real = np.arange(self.lengths.max()) < self.lengths[:, None]

@@ -36,6 +36,7 @@ class Variant:
     target: str
     precision: str
     parts: dict[str, str]  # "document", "query", "head", ... -> file name
+    exported: bool  # asked for by an export, not built by a load; `backend="auto"` prefers these
     built_for: dict[str, str] = field(default_factory=dict)  # what a compiled engine is bound to
 
 

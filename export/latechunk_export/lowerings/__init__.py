@@ -2,6 +2,13 @@
 
 from latechunk_export.lowerings.base import Lowering
 from latechunk_export.lowerings.ort_cpu import OrtCpuLowering
+from latechunk_export.lowerings.ort_cuda import OrtCudaLowering
 from latechunk_export.lowerings.padded import PaddedLowering
+from latechunk_export.lowerings.tensorrt import TensorRtLowering
 
-LOWERINGS: dict[str, type[Lowering]] = {"ort-cpu": OrtCpuLowering, "onnx": PaddedLowering}
+LOWERINGS: dict[str, type[Lowering]] = {
+    "ort-cpu": OrtCpuLowering,
+    "onnx": PaddedLowering,
+    "ort-cuda": OrtCudaLowering,
+    "tensorrt": TensorRtLowering,
+}

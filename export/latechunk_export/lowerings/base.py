@@ -71,6 +71,11 @@ class Lowering(ops.Interpreter[ir.Value], ABC):
             self.span_means(self.g.Cast(states, to=ir.DataType.DOUBLE), spans, ir.DataType.DOUBLE), to=FLOAT
         )
 
+    def centred_segment_mean(self, states: ir.Value, spans: ir.Value) -> ir.Value:
+        """For engines without float64. Taking out the common mean keeps the fp32 running sums small."""
+        centre = self.g.ReduceMean(states, [0])
+        return self.g.Add(self.span_means(self.g.Sub(states, centre), spans, FLOAT), centre)
+
     def span_means(self, states: ir.Value, spans: ir.Value, dtype: ir.DataType) -> ir.Value:
         g = self.g
         starts, ends = (g.Gather(spans, side, axis=1) for side in (0, 1))

@@ -8,16 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from latechunk import operations as ops
-from latechunk_export.lowerings.base import Lowering
-from latechunk_export.lowerings.graph import BOOL, CONTRIB, FLOAT, INT32, INT64
+from latechunk_export.lowerings.graph import BOOL, CONTRIB, FLOAT, INT64
+from latechunk_export.lowerings.ort import OrtLowering
 
 _TILE = 64  # queries, where attention has a window or a bias
 _HIDDEN = -1e30
 
 
-class OrtCpuLowering(Lowering):
-    opset = 23
-
+class OrtCpuLowering(OrtLowering):
     def declare_sequences(self) -> None:
         g = self.g
         self.ids = g.input("input_ids", INT64, ["tokens"])
@@ -26,17 +24,8 @@ class OrtCpuLowering(Lowering):
         self._ends = g.CumSum(self._lengths, 0)
         self._starts = g.Sub(self._ends, self._lengths)
 
-    def silu(self, x: ir.Value) -> ir.Value:
-        return self.g.QuickGelu(x, alpha=1.0, domain=CONTRIB)
-
-    def rotary(self, op: ops.Rotary, x: ir.Value) -> ir.Value:
-        g = self.g
-        tables = self.turns(op, self.positions)
-        cos, sin = self.once(tables, lambda: [g.Unsqueeze(table, [0]) for table in tables])
-        turned = g.RotaryEmbedding(
-            g.Unsqueeze(x, [0]), cos, sin, num_heads=op.width // op.head_size, rotary_embedding_dim=op.rotated
-        )
-        return g.Squeeze(turned, [0])
+    def boundaries(self) -> ir.Value:
+        return self.g.Concat([0], self._ends, axis=0)
 
     def attention(self, op: ops.Attention, q: ir.Value, k: ir.Value, v: ir.Value) -> ir.Value:
         g, group = self.g, op.heads // op.key_heads
@@ -106,27 +95,3 @@ class OrtCpuLowering(Lowering):
         reach = self._longest()
         keys = g.Range(g.Neg(reach), g.Add(reach, _TILE), 1)
         return g.Unsqueeze(self.distance_bias(op, g.Sub(keys, queries)), [0]), reach
-
-    def _boundaries(self) -> ir.Value:
-        return self.once("boundaries", lambda: self.g.Cast(self.g.Concat([0], self._ends, axis=0), to=INT32))
-
-    def causal_convolution(self, op: ops.CausalConvolution, x: ir.Value) -> ir.Value:
-        g, taps = self.g, self.bundle.weights[op.weight].shape[2]
-        before = self.once(
-            (op.width, taps), lambda: g.ConstantOfShape(g.dims(g.Shape(self._lengths), op.width, taps - 1))
-        )
-        return g.VarlenCausalConvWithState(
-            x, self.weight(op.weight), self._boundaries(), None, before, activation="silu", outputs=2, domain=CONTRIB
-        )
-
-    def gated_delta(
-        self, op: ops.GatedDelta, q: ir.Value, k: ir.Value, v: ir.Value, a: ir.Value, b: ir.Value
-    ) -> ir.Value:
-        g = self.g
-        q, k = (g.Reshape(x, [0, op.key_heads, op.key_size]) for x in (q, k))
-        mixed = g.GatedDeltaNet(
-            q, k, g.Reshape(v, [0, op.heads, op.value_size]), self._boundaries(), a, b, None,
-            self.weight(op.log_rate), self.weight(op.rate_bias),
-            qk_l2_norm=1, gate_activation="softplus", beta_activation="sigmoid", domain=CONTRIB,
-        )  # fmt: skip
-        return g.Reshape(mixed, [0, op.width])

@@ -11,8 +11,15 @@ from latechunk.machine import default_threads
 from latechunk.selfcheck import check_backend, check_shared_files, is_intact
 
 # name -> (module, class). Targets and back ends share these names.
-BACKENDS = {"ort-cpu": ("onnxruntime", "OrtCpu"), "onnx": ("onnxruntime", "StandardOnnx")}
-_AUTOMATIC = ("ort-cpu", "onnx")  # in order of preference
+BACKENDS = {
+    "ort-cpu": ("onnxruntime", "OrtCpu"),
+    "onnx": ("onnxruntime", "StandardOnnx"),
+    "ort-cuda": ("ort_cuda", "OrtCuda"),
+    "tensorrt": ("tensorrt", "TensorRt"),
+}
+# In order of preference. The second list is for a model that was not exported for any target.
+_AMONG_EXPORTED = ("tensorrt", "ort-cuda", "ort-cpu", "onnx")
+_OTHERWISE = ("ort-cuda", "ort-cpu")
 
 
 def backend_class(name: str) -> type[Backend]:
@@ -41,6 +48,9 @@ def open_backend(bundle: Bundle, name: str, precision: str | None, threads: int 
     threads = default_threads() if threads is None else check_integer("threads", threads, 1, 4096)
     kind = backend_class(_choose(bundle, precision) if name == "auto" else name)
     kind.check_available()
+    exported = [each.precision for each in bundle.variants.values() if each.exported and each.target == kind.name]
+    if precision is None and exported and kind.default_precision(bundle) not in exported:
+        precision = exported[0]
     precision = resolve_precision(bundle, kind.name, precision)
     check_shared_files(bundle)
     variant = _usable_variant(bundle, kind, precision)
@@ -66,10 +76,10 @@ def _usable_variant(bundle: Bundle, kind: type[Backend], precision: str) -> Vari
 
 def _choose(bundle: Bundle, precision: str | None) -> str:
     """The best back end that works here, among those that the bundle was exported for if there are any."""
-    able = [name for name in _AUTOMATIC if precision in (None, *backend_class(name).precisions)]
-    if not able:
-        known = dict.fromkeys(known for name in BACKENDS for known in backend_class(name).precisions)
-        check_choice("precision", precision, known)
-    exported = [name for name in able if any(variant.target == name for variant in bundle.variants.values())]
-    candidates = exported or able
-    return next((name for name in candidates if why_unavailable(name) is None), candidates[0])
+    exported = {variant.target for variant in bundle.variants.values() if variant.exported}
+    for names in ([name for name in _AMONG_EXPORTED if name in exported], _OTHERWISE):
+        if able := [name for name in names if precision in (None, *backend_class(name).precisions)]:
+            return next((name for name in able if why_unavailable(name) is None), able[-1])
+    known = dict.fromkeys(known for name in BACKENDS for known in backend_class(name).precisions)
+    check_choice("precision", precision, known)
+    raise LatechunkError(f"no back end is chosen automatically for {precision}: name one")

@@ -58,6 +58,11 @@ class Backend(ABC):
         """The head alone, on fp32 span means."""
 
 
+def half_precision(bundle: Bundle) -> str:
+    """A GPU's default: fp16 has more digits, and bf16 the range that some models need."""
+    return "fp16" if bundle.fp16_safe else "bf16"
+
+
 def graph_inputs(batch: Batch, padded: bool) -> dict[str, Array]:
     """A batch as the exported graphs take it."""
     if padded:

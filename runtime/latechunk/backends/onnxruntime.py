@@ -27,6 +27,7 @@ class OrtCpu(Backend):
     name = "ort-cpu"
     precisions: ClassVar[tuple[str, ...]] = ("fp32",)
     budget = Budget(tokens=2048, sequences=128)
+    provider: ClassVar[tuple[str, dict[str, str]]] = ("CPUExecutionProvider", {})
 
     def __init__(self, bundle: Bundle, variant: Variant, threads: int) -> None:
         super().__init__(bundle, variant, threads)
@@ -55,23 +56,27 @@ class OrtCpu(Backend):
         return self._run("head", {"means": means}, output, dimensions)
 
     def _run(self, part: str, inputs: dict[str, Array], output: Output, dimensions: int) -> Rows:
-        session = self._session(part)
+        session, keep = self._session(part), keep_mask(self.bundle, dimensions)
         try:
-            values, finite = session.run([output, "finite"], inputs | {"keep": keep_mask(self.bundle, dimensions)})
+            values, finite = self._execute(session, [output, "finite"], inputs | {"keep": keep})
         except Exception as error:  # its exceptions share no base class
             raise LatechunkError(f"{self.name} failed on a batch: {first_line(error)}") from error
         return cut_rows(values, finite, output, dimensions)
 
+    def _execute(self, session: Any, names: list[str], inputs: dict[str, Array]) -> list[Array]:
+        return session.run(names, inputs)
+
     def _session(self, part: str) -> Any:
         with self._opening:
             if part not in self._sessions:
-                path = self.bundle.folder / self.variant.parts[part]
+                path, options = self.bundle.folder / self.variant.parts[part], self._session_options(part)
                 try:
-                    self._sessions[part] = self._ort.InferenceSession(
-                        str(path), self._session_options(part), providers=["CPUExecutionProvider"]
-                    )
+                    session = self._ort.InferenceSession(str(path), options, [self.provider], enable_fallback=False)
                 except Exception as error:
                     raise LatechunkError(f"ONNX Runtime cannot load {path}: {first_line(error)}") from error
+                if self.provider[0] not in session.get_providers():  # it only warns, and would run on the CPU
+                    raise LatechunkError(f"ONNX Runtime could not start its {self.provider[0]}: check its libraries")
+                self._sessions[part] = session
             return self._sessions[part]
 
     def _session_options(self, part: str) -> Any:

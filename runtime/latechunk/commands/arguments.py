@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 else:
     Commands = argparse._SubParsersAction
 
+PRECISION_HELP = "default: fp32 on a CPU; on a GPU, fp16 where it is safe, else bf16"
 MODEL_HELP = "a bundle folder, a checkpoint folder or a hub name"
 
 
@@ -33,7 +34,7 @@ def declarations(arguments: argparse.Namespace) -> Declarations:
 def add_backend(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("back end")
     group.add_argument("--backend", choices=["auto", *BACKENDS], default="auto", help="default: %(default)s")
-    group.add_argument("--precision", help="default: fp32 on a CPU")
+    group.add_argument("--precision", help=PRECISION_HELP)
     group.add_argument("--threads", type=int, help="default: one for each core")
 
 
