@@ -24,11 +24,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.runtime: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[cpu,export,corpus]"
+	$(BIN)/python -m pip install -q -e ".[cpu,jit,export,corpus]"
 	touch $@
 
 # PyTorch is pinned so that the reference, and the figures measured against it, stay the same.
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q torch==2.13.0
-	$(BIN)/python -m pip install -q -e ".[cpu,tensorrt-rtx,bench,dev]"
+	$(BIN)/python -m pip install -q -e ".[cpu,jit,openvino,tensorrt-rtx,bench,dev]"
 	touch $@

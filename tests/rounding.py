@@ -1,7 +1,7 @@
 """Running a GPU target's graph on the CPU, with every 16-bit result really rounded to 16 bits."""
 
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from latechunk import Embedder
 from latechunk.backends.onnxruntime import StandardOnnx
@@ -44,6 +44,13 @@ def _widen(graph, narrow, half):
     graph.node.extend(rebuilt.node)
 
 
+def _widen_constants(graph):
+    halves = [tensor for tensor in graph.initializer if tensor.data_type in _HALF]
+    for tensor in halves:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype("float32"), tensor.name))
+    return {tensor.name for tensor in halves}
+
+
 def _expand_key_masks(graph):
     """ONNX lets a mask broadcast over the queries, but ONNX Runtime's CPU kernel does not."""
     for index, node in reversed(list(enumerate(graph.node))):
@@ -71,7 +78,11 @@ def on_cpu(bundle, target, precision):
     for part in (*bundle.program.encoders, "head"):
         lowering = LOWERINGS[target](bundle, precision)
         model = onnx.load_from_string(lowering.head() if part == "head" else lowering.encoder(part))
-        _widen(model.graph, set(), TensorProto.FLOAT16 if precision == "fp16" else TensorProto.BFLOAT16)
+        _widen(
+            model.graph,
+            _widen_constants(model.graph),
+            TensorProto.FLOAT16 if precision == "fp16" else TensorProto.BFLOAT16,
+        )
         if target == "tensorrt":
             _expand_key_masks(model.graph)
         parts[part] = f"emulated-{target}-{precision}.{part}.onnx"

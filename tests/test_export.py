@@ -113,17 +113,17 @@ def test_a_bundle_recipe_cannot_be_overridden(bundle):
         Embedder.load(bundle, query_prefix="other: ")
 
 
-def test_bundle_can_be_moved_and_symlinked_as_a_hub_does(bundle, tmp_path):
-    expected = Embedder.load(bundle).embed_queries(["a river"])
-    (tmp_path / "snapshot").mkdir()
-    for number, path in enumerate(bundle.rename(tmp_path / "blobs").iterdir()):
-        (tmp_path / "snapshot" / path.name).symlink_to(path.rename(path.with_name(f"blob{number}")))
-    assert (Embedder.load(tmp_path / "snapshot").embed_queries(["a river"]) == expected).all()
-
-
-def test_bundle_with_only_its_weights_symlinked(bundle, tmp_path):
-    (bundle / "weights.safetensors").symlink_to((bundle / "weights.safetensors").rename(tmp_path / "elsewhere"))
-    assert Embedder.load(bundle).embed_queries(["a river"]).shape == (1, 48)
+@pytest.mark.parametrize("links", ["*", "*.safetensors"])
+@pytest.mark.parametrize(
+    ("backend", "precision"), [("cpu", "fp32"), ("ort-cpu", "fp32"), ("ort-cpu", "int8"), ("openvino", "fp32")]
+)
+def test_bundle_can_be_moved_and_symlinked_as_a_hub_does(bundle, tmp_path, links, backend, precision):
+    expected = Embedder.load(bundle, backend, precision).embed_queries(["a river"])
+    moved = bundle.rename(tmp_path / "snapshot")
+    (tmp_path / "blobs").mkdir()
+    for number, path in enumerate(list(moved.glob(links))):
+        path.symlink_to(path.rename(tmp_path / "blobs" / str(number)))
+    assert (Embedder.load(moved, backend, precision).embed_queries(["a river"]) == expected).all()
 
 
 def test_exporting_again_keeps_other_targets_and_the_users_files(cli, refused, checkpoint, tmp_path):
@@ -157,12 +157,12 @@ def test_self_check_refuses_a_back_end_that_disagrees(bundle, bundles):
     manifest.files[path.name] = FileRecord.of(path)
     manifest.save()
     with pytest.raises(LatechunkError, match="ort-cpu in fp32 fails the self-check"):
-        Embedder.load(bundle)
+        Embedder.load(bundle, "ort-cpu")
 
 
 def test_a_damaged_variant_is_rebuilt(bundle):
     truncate(bundle / "ort-cpu-fp32.document.onnx")
-    assert Embedder.load(bundle).embed_queries(["a"]).any()
+    assert Embedder.load(bundle, "ort-cpu").embed_queries(["a"]).any()
 
 
 def test_a_newer_format_is_refused(bundle):

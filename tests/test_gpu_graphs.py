@@ -12,6 +12,7 @@ from latechunk.bundle import Bundle
 from latechunk.vectors import FP32_GATE, REDUCED_GATE
 from latechunk_bench import parity
 from latechunk_bench.reference import Reference
+from latechunk_bench.sources import source_checkpoint
 from latechunk_export.engines import EngineBuilder
 from latechunk_export.lowerings import LOWERINGS
 from rounding import on_cpu
@@ -21,7 +22,7 @@ TARGETS = ["tensorrt", "ort-cuda"]
 
 
 def cosines(bundle, target, precision, longest=300):
-    embedder, reference = on_cpu(bundle, target, precision), Reference(bundle, parity.source_checkpoint(bundle))
+    embedder, reference = on_cpu(bundle, target, precision), Reference(bundle, source_checkpoint(bundle))
     return np.concatenate([each.cosines for each in parity.built_in_comparisons(embedder, reference, longest)])
 
 

@@ -24,7 +24,7 @@ del os.environ["ORT_DISABLE_TELEMETRY"]
 from latechunk import Embedder
 print(Embedder.load({str(bundle)!r}).embed(["Some text."])[0].vectors.shape, os.environ["ORT_DISABLE_TELEMETRY"])
 """
-    result = without((*HEAVY, *EXPORT, "latechunk_export", "pyarrow"), code)
+    result = without((*HEAVY, *EXPORT, "latechunk_export", "pyarrow", "llvmlite"), code)
     assert result.stdout == "(1, 48) 1\n", result.stderr
 
 
@@ -40,9 +40,16 @@ def test_a_missing_extra_names_its_install_command(bundle, checkpoint, tmp_path)
         (HEAVY, ["verify", bundle], "latechunk[bench]"),
         (EXPORT, ["export", checkpoint, "-o", out], "latechunk[export]"),
         (("pyarrow",), ["embed", bundle, text, "-o", out], "latechunk[corpus]"),
-        (("onnxruntime",), ["embed", bundle, text, "-o", out], "latechunk[cpu]"),
+        (("onnxruntime", "llvmlite", "openvino"), ["embed", bundle, text, "-o", out], "latechunk[cpu]"),
     ]:
         result = command_without(modules, *arguments)
         assert (result.returncode, result.stderr.count("\n")) == (1, 1)
         assert f"pip install '{advice}'" in result.stderr
         assert not out.exists()
+
+
+def test_openvino_is_imported_without_its_telemetry(bundle):
+    code = f"from latechunk import Embedder; Embedder.load({str(bundle)!r}, 'openvino'); print(*sys.modules)"
+    modules = without(HEAVY, code).stdout.split()
+    assert "openvino" in modules
+    assert not [name for name in modules if name.startswith("openvino_telemetry")]

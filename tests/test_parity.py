@@ -14,13 +14,14 @@ from latechunk.vectors import FP32_GATE, row_cosines
 from latechunk_bench import parity
 from latechunk_bench.random_weights import write_random_checkpoint
 from latechunk_bench.reference import Reference
+from latechunk_bench.sources import source_checkpoint
 from latechunk_export import samples
 from latechunk_export.architectures import ARCHITECTURES
 from tiny import MINILM, TINY
 
 
 def assert_parity(embedder, longest=300, worst=0.999999):
-    reference = Reference(embedder.bundle, parity.source_checkpoint(embedder.bundle))
+    reference = Reference(embedder.bundle, source_checkpoint(embedder.bundle))
     for each in parity.built_in_comparisons(embedder, reference, longest):
         assert each.cosines.min() >= worst, (each.label, each.worst)
         assert each.int8_steps <= 1, each.label
@@ -30,7 +31,7 @@ def test_every_architecture_has_a_tiny_model(embedders):
     assert {embedders(name).bundle.architecture for name in TINY} == set(ARCHITECTURES)
 
 
-@pytest.mark.parametrize("target", ["ort-cpu", "onnx"])
+@pytest.mark.parametrize("target", ["ort-cpu", "onnx", "cpu", "openvino"])
 @pytest.mark.parametrize("name", TINY)
 def test_matches_pytorch(embedders, name, target):
     assert_parity(embedders(name, target))
@@ -114,7 +115,7 @@ def test_half_precision_checkpoint(checkpoint):
     assert_parity(Embedder.load(checkpoint, pooling="mean"))
 
 
-@pytest.mark.parametrize("target", ["ort-cpu", "onnx"])
+@pytest.mark.parametrize("target", ["ort-cpu", "onnx", "cpu", "openvino"])
 def test_delta_rule_on_repeated_tokens(embedders, checkpoints, target):
     embedder, document = embedders("qwen3_5", target), Document("~" * 400)
     reference = Reference(embedder.bundle, checkpoints("qwen3_5"))

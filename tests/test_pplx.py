@@ -12,7 +12,9 @@ from tiny import GOLDEN
 
 
 @pytest.fixture(
-    scope="module", params=[(m, t) for m in ("pplx-v1-tiny", "pplx-v2-tiny") for t in ("ort-cpu", "onnx")], ids=str
+    scope="module",
+    params=[(m, t) for m in ("pplx-v1-tiny", "pplx-v2-tiny") for t in ("ort-cpu", "onnx", "cpu", "openvino")],
+    ids=str,
 )
 def golden(request):
     name, target = request.param

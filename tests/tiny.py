@@ -70,7 +70,8 @@ TINY = {
             "text_config": _QWEN
             | {
                 "is_causal": False,
-                "layer_types": ["linear_attention", "full_attention"],
+                "num_hidden_layers": 3,
+                "layer_types": ["linear_attention", "full_attention", "linear_attention"],
                 "linear_num_key_heads": 2,
                 "linear_num_value_heads": 4,
                 "linear_key_head_dim": 16,

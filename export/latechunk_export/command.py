@@ -4,7 +4,8 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from latechunk.backends import BACKENDS
+from latechunk.backends import BACKENDS, open_backend
+from latechunk.bundle import Bundle
 from latechunk.commands.arguments import PRECISION_HELP, Commands, add_declarations, declarations
 from latechunk.errors import require
 from latechunk.loading import EXPORT_MODULES, declared_values
@@ -30,6 +31,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     declared = declared_values(declarations(arguments))
     say = partial(print, flush=True)
-    request = Request(arguments.target, arguments.precision, arguments.arch, say=say)
+    fast = arguments.precision == "fast"
+    request = Request(arguments.target, None if fast else arguments.precision, arguments.arch, say=say)
     bundle = export(arguments.checkpoint, arguments.output, declared, request, say)
+    if fast:
+        backend = open_backend(bundle, arguments.target, "fast", None)
+        say(f"fast: {backend.precision} on this device")
+        bundle = Bundle.open(bundle.folder)
     print(f"wrote {arguments.output}: {bundle.program.dimensions} dimensions, variants {', '.join(bundle.variants)}")

@@ -21,16 +21,13 @@ _LONG_PROBE = 200  # tokens: past several attention tiles and delta-rule blocks
 _SPAN = 24
 
 
-def probe_batch(tokenizer: TextTokenizer, recipe: Recipe, program: Program, role: Role) -> Batch:
-    """A ragged batch whose first sequence is longer than any local attention window."""
-    reach = max((op.window or 0 for op in program.encoders[role] if isinstance(op, Attention)), default=0)
+def sample_batch(tokenizer: TextTokenizer, recipe: Recipe, role: Role, texts: dict[str, int]) -> Batch:
+    """A sequence for each text, of at most its number of tokens, divided evenly into spans."""
     prompt = recipe.query if role == "query" else recipe.document
     lead = recipe.lead(prompt)
     room = recipe.position_limit - len(lead) - len(recipe.closing)
-    texts = [samples.ENGLISH * (1 + reach // 64), samples.CHINESE, samples.QUERIES[0], "a"]
-    sizes = [max(_LONG_PROBE, 2 * reach + 8), 37, 19, 8]
     windows = []
-    for body, size in zip(tokenizer.ids([prompt.prefix + text for text in texts]), sizes, strict=True):
+    for body, size in zip(tokenizer.ids([prompt.prefix + text for text in texts]), texts.values(), strict=True):
         ids = np.array([*lead, *body[: min(size, room)], *recipe.closing], np.int64)
         edges = np.linspace(0, len(ids), max(1, len(ids) // _SPAN) + 1).astype(np.int64)
         if len(ids):
@@ -42,7 +39,12 @@ def make_probes(folder: Path, recipe: Recipe, program: Program) -> dict[str, Any
     tokenizer, weights = TextTokenizer(folder / TOKENIZER, recipe.separator), WeightsFile(folder / WEIGHTS)
     probes: dict[str, Any] = {}
     for role, operations in program.encoders.items():
-        batch = probe_batch(tokenizer, recipe, program, role)
+        # A ragged batch whose first sequence is longer than any local attention window.
+        reach = max((op.window or 0 for op in operations if isinstance(op, Attention)), default=0)
+        texts = {samples.ENGLISH * (1 + reach // 64): max(_LONG_PROBE, 2 * reach + 8), samples.CHINESE: 37}
+        batch = sample_batch(
+            tokenizer, recipe, role, texts | dict.fromkeys([*samples.DOCUMENTS[2:], samples.QUERIES[0]], 30)
+        )
         evaluator = Evaluator(weights, batch)
         with np.errstate(all="ignore"):
             states = evaluator.walk(operations)

@@ -20,3 +20,13 @@ CODE = 'def area(radius: float) -> float:\n    """[SEP] <|endoftext|> </s>"""\n 
 
 DOCUMENTS = [ENGLISH, CHINESE, ARABIC, HINDI, CODE, "a"]
 QUERIES = ["How many people live in Marrow Ford?", "青石镇有多少人？", "متى يقام السوق؟", "किसान क्या बोते हैं?", "a"]
+
+# For the int8 channel factors only. No check of fidelity uses these.
+CALIBRATION = [
+    "Results. Of the 412 samples collected between May and October, 57 (13.8%) were positive by PCR, and sequencing placed most of them in two lineages [4, 11]. Viral load fell with age (p < 0.01), although the confidence interval was wide. These findings suggest that earlier estimates of transmission were too low.\n\nTable 2: mean ± SD, n = 57.",
+    "\"You can't keep it,\" said the miller's wife, but the boy had already named the fox. That night he dreamed of a king with no shoes, and woke to find the door open and snow on the floor. What would you have done? He put on his coat and followed the tracks.",
+    "The supplier shall give thirty (30) days' written notice of any change in price. Revenue rose 7% to $1.2 billion, driven by subscriptions; operating margin was flat.\n- Restart the service\n- Check https://example.org/status\n\nSELECT name FROM users WHERE id = 3;",
+    "Der Zug nach München hatte zwanzig Minuten Verspätung. Il pleuvait déjà quand nous sommes arrivés. Вечером мы долго гуляли по набережной. 明日の会議は午後三時からです。",
+    "研究人员发现，这种材料在低温下的导电性能明显提高。 أعلنت الوزارة عن خطة جديدة لتطوير المدارس. सरकार ने नई शिक्षा नीति की घोषणा की।",
+    "how long does it take to boil an egg",
+]

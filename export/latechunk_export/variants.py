@@ -6,11 +6,13 @@ from typing import Any
 
 from latechunk.backends import resolve_precision
 from latechunk.backends.tensorrt_library import plan_key, profiles_for
-from latechunk.bundle import Bundle, FileRecord, Variant
+from latechunk.bundle import INT8_WEIGHTS, Bundle, FileRecord, Variant
 from latechunk.errors import LatechunkError
 from latechunk.files import replacing
+from latechunk.selfcheck import is_intact
 from latechunk_export.engines import EngineBuilder
 from latechunk_export.lowerings import LOWERINGS
+from latechunk_export.quantising import write_int8_weights
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,18 @@ def build_variant(bundle: Bundle, request: Request) -> None:
         raise LatechunkError(f"--arch applies to the tensorrt target, not to {target}")
     builder = EngineBuilder(request.arch, request.say) if target == "tensorrt" else None
 
-    name, lowering = f"{target}-{precision}", LOWERINGS[target]
-    graphs: dict[str, bytes] = {role: lowering(bundle, precision).encoder(role) for role in bundle.program.encoders}
-    graphs["head"] = lowering(bundle, precision).head()
-    parts = {part: _store(bundle, f"{name}.{part}.onnx", graph) for part, graph in graphs.items()}
+    name, parts = f"{target}-{precision}", {}
+    if precision == "int8":
+        parts["int8"] = INT8_WEIGHTS
+        if not (bundle.is_whole(INT8_WEIGHTS) and is_intact(bundle, INT8_WEIGHTS)):  # every target shares it
+            with replacing(bundle.folder / INT8_WEIGHTS) as draft:
+                write_int8_weights(bundle, draft)
+            bundle.files[INT8_WEIGHTS] = FileRecord.of(bundle.folder / INT8_WEIGHTS)
+    graphs: dict[str, bytes] = {}
+    if lowering := LOWERINGS.get(target):  # native back ends walk the operation list and need no graph
+        graphs = {role: lowering(bundle, precision).encoder(role) for role in bundle.program.encoders}
+        graphs["head"] = lowering(bundle, precision).head()
+    parts |= {part: _store(bundle, f"{name}.{part}.onnx", graph) for part, graph in graphs.items()}
     built_for = {}
     if builder:
         built_for = plan_key(bundle, parts, builder.library, builder.arch)

@@ -16,6 +16,7 @@ MANIFEST = "bundle.json"
 TOKENIZER = "tokenizer.json"
 OPERATIONS = "operations.json"
 WEIGHTS = "weights.safetensors"
+INT8_WEIGHTS = "weights-int8.safetensors"
 PROBES = "probes.json"
 
 
@@ -92,11 +93,3 @@ class Bundle:
     def is_whole(self, name: str) -> bool:
         path = self.folder / name
         return name in self.files and path.is_file() and path.stat().st_size == self.files[name].size
-
-    def whole_variants(self, target: str, precision: str) -> list[Variant]:
-        return [
-            variant
-            for variant in self.variants.values()
-            if (variant.target, variant.precision) == (target, precision)
-            and all(map(self.is_whole, variant.parts.values()))
-        ]

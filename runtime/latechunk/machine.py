@@ -3,7 +3,9 @@
 import math
 import os
 import platform
+import re
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 
@@ -15,17 +17,16 @@ def _system_file(path: str) -> str:
 
 
 @cache
-def _cpu_facts() -> dict[str, str]:
-    first_core = _system_file("/proc/cpuinfo").partition("\n\n")[0]
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first_core.splitlines())}
-
-
 def processor_name() -> str:
-    return _cpu_facts().get("model name") or platform.processor() or platform.machine()
+    found = re.search(r"^model name\s*: (.*)", _system_file("/proc/cpuinfo"), re.MULTILINE)
+    return found[1] if found else platform.processor() or platform.machine()
 
 
 def processor_flags() -> list[str]:
-    return (_cpu_facts().get("flags") or _cpu_facts().get("Features", "")).split()
+    """The instruction sets that the processor itself reports, which an emulator or a VM may narrow."""
+    return [
+        name for name, present in import_module("numpy._core._multiarray_umath").__cpu_features__.items() if present
+    ]
 
 
 def default_threads() -> int:

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 WeightName: TypeAlias = str
 Role: TypeAlias = Literal["document", "query"]
 ActivationName: TypeAlias = Literal["gelu", "gelu_tanh", "silu", "sigmoid", "relu", "tanh"]
@@ -75,6 +78,18 @@ class Rotary(Operation, kind="rotary"):
     head_size: int
     rotated: int
     theta: float
+
+
+def rotary_rates(rotated: int, theta: float) -> NDArray[np.float32]:
+    """The angle a position for each pair of channels, rounded to fp32 as in the trained models."""
+    exponents = np.arange(0, rotated, 2, dtype=np.float32) / np.float32(rotated)
+    return np.reciprocal((theta ** exponents.astype(np.float64)).astype(np.float32))
+
+
+def rotary_table(rotated: int, theta: float, positions: int) -> NDArray[np.float32]:
+    """`[positions, rotated]`: the cosines, then the sines."""
+    angles = np.arange(positions, dtype=np.float32)[:, None] * rotary_rates(rotated, theta)
+    return np.hstack([np.cos(angles), np.sin(angles)])
 
 
 @dataclass(frozen=True, kw_only=True)

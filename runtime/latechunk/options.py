@@ -1,6 +1,7 @@
 """The settings of one embedding call, checked and with the model's defaults filled in."""
 
 from dataclasses import dataclass
+from typing import TypedDict
 
 from latechunk.bundle import Bundle
 from latechunk.errors import LatechunkError, check_choice, check_integer
@@ -10,6 +11,18 @@ CONTEXTS = ("auto", "late", "none")
 DEFAULT_CHUNK_SIZE = 128
 DEFAULT_OVERLAP = 512
 SMALLEST_WINDOW = 8
+
+
+class Settings(TypedDict, total=False):
+    """The keywords of `embed`, `stream` and `plan`. `docs/python.md` describes them."""
+
+    dtype: str
+    dimensions: int | None
+    context: str
+    chunk_size: int
+    window: int | None
+    overlap: int | None
+    headings: bool
 
 
 @dataclass(frozen=True)

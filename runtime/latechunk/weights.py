@@ -59,6 +59,12 @@ class WeightsFile:
             tensors[name] = tensor
         return tensors
 
+    def copy(self, name: str) -> Array:
+        """Read without the mapping, whose pages would go on counting as this process's memory."""
+        tensor = self.tensors[name]
+        values = np.fromfile(self.path, STORAGE_TYPES[tensor.dtype], math.prod(tensor.shape), offset=tensor.offset)
+        return values.reshape(tensor.shape)
+
     def __getitem__(self, name: str) -> Array:
         tensor = self.tensors[name]
         return np.ndarray(tensor.shape, STORAGE_TYPES[tensor.dtype], self.mapped, tensor.offset)

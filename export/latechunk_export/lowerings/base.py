@@ -30,7 +30,7 @@ class Lowering(ops.Interpreter[ir.Value], ABC):
 
     def __init__(self, bundle: Bundle, precision: str) -> None:
         self.bundle, self.g = bundle, Graph(self.opset)
-        self.product_type = _PRODUCT_TYPES.get(precision, FLOAT)
+        self.precision, self.product_type = precision, _PRODUCT_TYPES.get(precision, FLOAT)
         self._made: dict[Hashable, object] = {}
 
     @abstractmethod
@@ -70,11 +70,6 @@ class Lowering(ops.Interpreter[ir.Value], ABC):
         return self.g.Cast(
             self.span_means(self.g.Cast(states, to=ir.DataType.DOUBLE), spans, ir.DataType.DOUBLE), to=FLOAT
         )
-
-    def centred_segment_mean(self, states: ir.Value, spans: ir.Value) -> ir.Value:
-        """For engines without float64. Taking out the common mean keeps the fp32 running sums small."""
-        centre = self.g.ReduceMean(states, [0])
-        return self.g.Add(self.span_means(self.g.Sub(states, centre), spans, FLOAT), centre)
 
     def span_means(self, states: ir.Value, spans: ir.Value, dtype: ir.DataType) -> ir.Value:
         g = self.g
@@ -145,9 +140,7 @@ class Lowering(ops.Interpreter[ir.Value], ABC):
 
         def make() -> tuple[ir.Value, ir.Value]:
             g = self.g
-            exponents = np.arange(0, op.rotated, 2, dtype=np.float32) / np.float32(op.rotated)
-            rates = 1 / (op.theta ** exponents.astype(np.float64)).astype(np.float32)
-            angles = g.Mul(g.Unsqueeze(g.Cast(positions, to=FLOAT), [1]), rates)
+            angles = g.Mul(g.Unsqueeze(g.Cast(positions, to=FLOAT), [1]), ops.rotary_rates(op.rotated, op.theta))
             return g.Cos(angles), g.Sin(angles)
 
         return self.once((op.rotated, op.theta), make)

@@ -8,10 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from latechunk import operations as ops
+from latechunk.bundle import INT8_WEIGHTS
+from latechunk.quantised import FACTORS, SCALES, VALUES, hadamard, rotation_size
+from latechunk.weights import Array, WeightsFile
 from latechunk_export.lowerings.graph import BOOL, CONTRIB, FLOAT, INT64
 from latechunk_export.lowerings.ort import OrtLowering
 
 _TILE = 64  # queries, where attention has a window or a bias
+_ZERO = np.array(128, np.uint8)
 _HIDDEN = -1e30
 
 
@@ -26,6 +30,29 @@ class OrtCpuLowering(OrtLowering):
 
     def boundaries(self) -> ir.Value:
         return self.g.Concat([0], self._ends, axis=0)
+
+    def linear(self, op: ops.Linear, x: ir.Value) -> ir.Value:
+        stored = (
+            self.once("int8", lambda: WeightsFile(self.bundle.folder / INT8_WEIGHTS))
+            if self.precision == "int8"
+            else None
+        )
+        if stored is None or op.weight + VALUES not in stored.tensors:
+            return super().linear(op, x)
+        g = self.g
+        rounded, token_scales = self.once(("rounded", x), lambda: self._rounded(x, stored[op.weight + FACTORS]))
+        weight, scales = g.Transpose(g.stored(stored, op.weight + VALUES)), g.stored(stored, op.weight + SCALES)
+        y = g.Mul(g.MatMulIntegerToFloat(rounded, weight, 1.0, scales, _ZERO, domain=CONTRIB), token_scales)
+        return g.Add(y, self.weight(op.bias)) if op.bias else y
+
+    def _rounded(self, x: ir.Value, factors: Array) -> tuple[ir.Value, ir.Value]:
+        g, size = self.g, rotation_size(len(factors))
+        rotated = g.MatMul(g.Reshape(g.Mul(x, np.array(factors)), [-1, size]), hadamard(size))
+        rotated = g.Reshape(rotated, [-1, len(factors)])
+        largest = g.Max(g.ReduceMax(rotated, [1]), g.Neg(g.ReduceMin(rotated, [1])), 1e-30)
+        scales = g.Div(largest, 127.0)
+        flat = g.Squeeze(scales, [1])
+        return g.QuantizeLinear(rotated, flat, g.Expand(_ZERO, g.Shape(flat)), axis=0), scales
 
     def attention(self, op: ops.Attention, q: ir.Value, k: ir.Value, v: ir.Value) -> ir.Value:
         g, group = self.g, op.heads // op.key_heads

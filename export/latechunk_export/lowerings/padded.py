@@ -10,13 +10,15 @@ import onnx_ir as ir
 from latechunk import operations as ops
 from latechunk_export.lowerings.base import Lowering
 from latechunk_export.lowerings.delta_rule import chunked_delta_rule
-from latechunk_export.lowerings.graph import FLOAT, INT64, typed
+from latechunk_export.lowerings.graph import BOOL, FLOAT, INT64, typed
 
 _QUERY_BLOCK = 128
 _HIDDEN = -1e30
 
 
 class PaddedLowering(Lowering):
+    scan_carries_invariants = False  # for an engine whose Scan bodies cannot read the outer graph
+
     def declare_sequences(self) -> None:
         g = self.g
         ids = g.input("input_ids", INT64, ["sequences", "longest"])
@@ -63,10 +65,12 @@ class PaddedLowering(Lowering):
         q, k, v = (self.cast(x, self.product_type) for x in (q, k, v))
         if op.window is not None:
             return typed(self._windowed(op, op.window, q, k, v), self.product_type)
-        return typed(self._scanned(op, q, k, v) if op.biased else self.global_attention(op, q, k, v), self.product_type)
+        return typed(
+            self.scanned_attention(op, q, k, v) if op.biased else self.global_attention(op, q, k, v), self.product_type
+        )
 
     def global_attention(self, op: ops.Attention, q: ir.Value, k: ir.Value, v: ir.Value) -> ir.Value:
-        return self._scanned(op, q, k, v)
+        return self.scanned_attention(op, q, k, v)
 
     def by_head(self, x: ir.Value, heads: int, size: int) -> ir.Value:
         """`[rows, width]` as `[sequences, heads, longest, size]`."""
@@ -86,7 +90,8 @@ class PaddedLowering(Lowering):
         bias: ir.Value | None = None,
     ) -> ir.Value:
         g = self.g
-        scores = g.Mul(self.cast(typed(g.MatMul(q, k_transposed), self.product_type), FLOAT), op.head_size**-0.5)
+        q = g.Mul(q, g.constant(op.head_size**-0.5, self.product_type))  # first, so that fp16 scores stay finite
+        scores = self.cast(typed(g.MatMul(q, k_transposed), self.product_type), FLOAT)
         scores = g.Where(visible, scores if bias is None else g.Add(scores, bias), _HIDDEN)
         return g.MatMul(self.cast(g.Softmax(scores, axis=-1), self.product_type), v)
 
@@ -115,7 +120,7 @@ class PaddedLowering(Lowering):
         attended = self.masked_attention(op, queries, with_neighbours(k), with_neighbours(v), mask)
         return self.unblock(g.Transpose(attended, perm=[0, 2, 1, 3]), op.width)
 
-    def _scanned(self, op: ops.Attention, q: ir.Value, k: ir.Value, v: ir.Value) -> ir.Value:
+    def scanned_attention(self, op: ops.Attention, q: ir.Value, k: ir.Value, v: ir.Value) -> ir.Value:
         g, group, block = self.g, op.heads // op.key_heads, _QUERY_BLOCK
         assert group == 1 or not op.biased, "no architecture has both grouped heads and a bias"
         # The query heads that share a key head become more queries of that head:
@@ -125,15 +130,22 @@ class PaddedLowering(Lowering):
         keys = g.Transpose(self.sequences(k, op.key_heads, op.head_size), perm=[0, 2, 3, 1])
         values, visible = self.by_head(v, op.key_heads, op.head_size), self.real_keys()
 
-        def attend_block(first: ir.Value, block_queries: ir.Value) -> list[ir.Value]:
+        invariants = [keys, values, visible, self.steps]
+        types = [self.product_type, self.product_type, BOOL, INT64] if self.scan_carries_invariants else []
+
+        def attend_block(first: ir.Value, *rest: ir.Value) -> list[ir.Value]:
+            *carried, block_queries = rest
+            keys, values, visible, steps = carried or invariants
             bias = None
             if op.biased:
-                bias = self.distance_bias(op, g.Sub(self.steps, g.Add(first, np.arange(block)[:, None])))
+                bias = self.distance_bias(op, g.Sub(steps, g.Add(first, np.arange(block)[:, None])))
             attended = self._spelled_out(op, block_queries, keys, values, visible, bias)
-            return [typed(g.Add(first, block), INT64), typed(attended, self.product_type)]
+            unchanged = [typed(g.Identity(value), dtype) for value, dtype in zip(carried, types, strict=True)]
+            return [typed(g.Add(first, block), INT64), *unchanged, typed(attended, self.product_type)]
 
-        body = g.body([g.parameter(INT64, [1]), g.parameter(self.product_type)], attend_block)
-        _, attended = g.node("Scan", [0], queries, outputs=2, body=body, num_scan_inputs=1)
+        body = g.body([g.parameter(INT64, [1]), *map(g.parameter, [*types, self.product_type])], attend_block)
+        inputs = [g.constant([0]), *invariants[: len(types)], queries]
+        attended = g.node("Scan", *inputs, outputs=len(inputs), body=body, num_scan_inputs=1)[-1]
         attended = g.Reshape(attended, [0, 0, op.heads, block, op.head_size])
         return self.unblock(g.Transpose(attended, perm=[1, 0, 3, 2, 4]), op.width)
 

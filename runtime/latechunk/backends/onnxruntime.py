@@ -5,13 +5,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from latechunk.backends.base import Backend, Output, Rows, cut_rows, graph_inputs, keep_mask
+from latechunk.backends.base import Backend, Output, Rows, cut_rows, fits_in_memory, graph_inputs, keep_mask
 from latechunk.batching import Batch, Budget
 from latechunk.bundle import WEIGHTS, Bundle, Variant
 from latechunk.errors import LatechunkError, first_line, require
-from latechunk.machine import memory_bytes, processor_flags, processor_name
+from latechunk.machine import processor_flags, processor_name
 from latechunk.operations import Role
-from latechunk.weights import Array
+from latechunk.weights import Array, WeightsFile
 
 
 def import_onnxruntime() -> Any:
@@ -25,7 +25,7 @@ def import_onnxruntime() -> Any:
 
 class OrtCpu(Backend):
     name = "ort-cpu"
-    precisions: ClassVar[tuple[str, ...]] = ("fp32",)
+    precisions: ClassVar[tuple[str, ...]] = ("fp32", "int8")
     budget = Budget(tokens=2048, sequences=128)
     provider: ClassVar[tuple[str, dict[str, str]]] = ("CPUExecutionProvider", {})
 
@@ -33,6 +33,8 @@ class OrtCpu(Backend):
         super().__init__(bundle, variant, threads)
         self._ort = import_onnxruntime()
         self._sessions: dict[str, Any] = {}
+        paths = (bundle.folder / name for name in {WEIGHTS, variant.parts.get("int8", WEIGHTS)})
+        self._linked = {path.name: WeightsFile(path) for path in paths if path.is_symlink()}
         self._opening = threading.Lock()
         self._session("document")
 
@@ -85,13 +87,14 @@ class OrtCpu(Backend):
         options.log_severity_level = 4  # failures arrive as exceptions
         options.enable_mem_pattern = False  # one plan for each input shape would never be used twice
         options.add_session_config_entry("session.force_spinning_stop", "1")  # free the cores between runs
-        if self.bundle.files[WEIGHTS].size > memory_bytes() / 2:
+        if not fits_in_memory(self.bundle, self.variant):
             # Packing copies every matrix. Without it, the weights stay a mapped file.
             options.add_session_config_entry("session.disable_prepacking", "1")
-        if (self.bundle.folder / WEIGHTS).is_symlink():
-            # ONNX Runtime follows no link out of the graph's folder, so it gets the checked file's bytes.
-            mapped = self.bundle.weights.mapped
-            options.add_external_initializers_from_files_in_memory([WEIGHTS], [mapped], [len(mapped)])
+        if "AVX512VNNI" not in processor_flags():  # int8 would saturate; with VNNI this only slows it
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        if self._linked:  # ONNX Runtime follows no link out of the graph's folder, so it gets the files' bytes
+            files = [file.mapped for file in self._linked.values()]
+            options.add_external_initializers_from_files_in_memory(list(self._linked), files, list(map(len, files)))
             options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
         return options
 

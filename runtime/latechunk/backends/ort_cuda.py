@@ -25,6 +25,7 @@ def _installed(name: str) -> bool:
 
 class OrtCuda(OrtCpu):
     name = "ort-cuda"
+    on_gpu = True
     precisions = ("fp16", "bf16")
     budget = Budget(tokens=16_384, sequences=256, padded=True)
     # TF32 would round what the graph leaves in fp32; the default arena doubles whenever it grows.

@@ -54,6 +54,7 @@ def _library_of(bundle: Bundle, variant: Variant) -> Library | None:
 
 class TensorRt(Backend):
     name = "tensorrt"
+    on_gpu = True
     precisions = ("fp16", "bf16")
     budget = Budget(tokens=BATCH_TOKENS, sequences=256, padded=True)
 

@@ -4,9 +4,9 @@ import argparse
 from typing import TYPE_CHECKING, TypeAlias, cast
 
 from latechunk.backends import BACKENDS
-from latechunk.embedder import Embedder, Settings
+from latechunk.embedder import Embedder
 from latechunk.loading import Declarations
-from latechunk.options import CONTEXTS, DEFAULT_CHUNK_SIZE
+from latechunk.options import CONTEXTS, DEFAULT_CHUNK_SIZE, Settings
 from latechunk.vectors import DTYPES
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 else:
     Commands = argparse._SubParsersAction
 
-PRECISION_HELP = "default: fp32 on a CPU; on a GPU, fp16 where it is safe, else bf16"
+PRECISION_HELP = "fp32, fp16, bf16, int8, fp8 or fast; default: fp32 on a CPU, and 16 bits on a GPU"
 MODEL_HELP = "a bundle folder, a checkpoint folder or a hub name"
 
 

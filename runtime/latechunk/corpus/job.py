@@ -128,11 +128,11 @@ class Job:
         with Progress(journal.missing(space)[1], self.show_progress) as progress:
             # Work is kept a whole group at a time. A resumed run then forms the same batches as an
             # unbroken one, and so gives the same bits.
-            for group in embedder.plan_groups(pending(), options):
-                for error in group:
+            for group, outcomes in embedder.run_groups(pending(), options):
+                for error in outcomes:
                     if isinstance(error, DocumentError):
                         self.on_bad_record(error)
-                plans = [plan for plan in group if isinstance(plan, Plan)]
-                journal.keep(space, [stored(running.pop(result.id), result) for result in embedder.run(plans, options)])
-                self.summary.embedded += len(plans)
-                progress.advance(plans)
+                results = [result for result in outcomes if isinstance(result, EmbeddedDocument)]
+                journal.keep(space, [stored(running.pop(result.id), result) for result in results])
+                self.summary.embedded += len(results)
+                progress.advance([plan for plan in group if isinstance(plan, Plan)])

@@ -1,0 +1,86 @@
+"""The instructions that this processor has, and the three kinds of dot product built on them."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, TypeAlias
+
+from llvmlite import binding, ir
+
+from latechunk.backends.cpu.language import F32, I8, I32, Value, vector
+from latechunk.errors import LatechunkError, check_choice
+
+# Every operand is a 32-bit word: one fp32, two bf16 or four int8.
+Format: TypeAlias = Literal["fp32", "bf16", "int8"]
+
+_AVX2 = frozenset({"avx2", "fma"})
+_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+_LEVELS = {"avx2": _AVX2, "avx512": _AVX512, "native": _AVX512 | {"avx512vnni", "avx512bf16", "avxvnni"}}
+_I16 = ir.IntType(16)
+
+
+class _BFloat(ir.Type):  # type: ignore[misc]
+    """LLVM's type, which llvmlite lacks."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BF16 = _BFloat()
+
+
+@dataclass(frozen=True)
+class Processor:
+    features: frozenset[str]
+
+    @classmethod
+    def detect(cls) -> "Processor":
+        """`LATECHUNK_CPU=avx2` or `avx512` leaves out newer instructions, as an older processor would."""
+        check_choice("LATECHUNK_CPU", level := os.environ.get("LATECHUNK_CPU", "native"), _LEVELS)
+        features = _host_features() & _LEVELS[level]
+        if not features >= _AVX2:
+            raise LatechunkError("the cpu back end needs an x86-64 processor with AVX2; use ort-cpu")
+        return cls(features if features >= _AVX512 else features & (_AVX2 | {"avxvnni"}))
+
+    @property
+    def lanes(self) -> int:
+        return 16 if "avx512f" in self.features else 8
+
+    @property
+    def vnni(self) -> bool:
+        return ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features
+
+    @property
+    def tile_rows(self) -> int:
+        """A product keeps `tile_rows` by `tile_vectors` sums in registers, of which there are 32 or 16."""
+        return 8 if self.lanes == 16 else 4
+
+    def tile_vectors(self, form: Format) -> int:
+        return 2 if form == "int8" and not self.vnni else 3
+
+    def dot(self, form: Format, total: Value, left: Value, right: Value) -> Value:
+        """`total` plus each lane's dot product of two words. With VNNI, `left` holds int8 + 128."""
+        code, lanes, bits = total.code, self.lanes, 32 * self.lanes
+        if form == "fp32":
+            return left.bits(F32).fma(right.bits(F32), total)
+        if form == "bf16":
+            pairs = (side.bits(_BF16, 2 * lanes) for side in (left, right))
+            return code.call("llvm.x86.avx512bf16.dpbf16ps.512", total.ir.type, total, *pairs)
+        if self.vnni:
+            return code.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.ir.type, total, left, right)
+        # The older instruction saturates at 16 bits. With the sign moved from left to right, both
+        # factors are at most 127, and a pair's sum fits: the result is exact.
+        left, right = left.bits(I8, 4 * lanes), right.bits(I8, 4 * lanes)
+        if lanes == 8:
+            names = ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+            signed = code.call("llvm.x86.avx2.psign.b", right.ir.type, right, left)
+        else:
+            names = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+            signed = (0 - right).where(left < 0, right)
+        shorts = code.call(f"llvm.x86.{names[0]}", vector(_I16, 2 * lanes), abs(left), signed)
+        return total + code.call(f"llvm.x86.{names[1]}", vector(I32, lanes), shorts, shorts.like(1))
+
+
+@cache
+def _host_features() -> frozenset[str]:
+    return frozenset(name for name, present in binding.get_host_cpu_features().items() if present)

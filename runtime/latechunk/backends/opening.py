@@ -1,0 +1,43 @@
+"""Opening one back end in one precision: its variant is found or built, and then checked."""
+
+import shlex
+
+from latechunk.backends.base import Backend
+from latechunk.backends.registry import backend_class, resolve_precision
+from latechunk.bundle import INT8_WEIGHTS, Bundle, Variant
+from latechunk.errors import LatechunkError
+from latechunk.loading import exporter
+from latechunk.selfcheck import check_backend, check_shared_files, is_intact
+
+
+def open_checked(bundle: Bundle, name: str, precision: str | None, threads: int) -> Backend:
+    kind = backend_class(name)
+    kind.check_available()
+    exported = [each.precision for each in bundle.variants.values() if each.exported and each.target == name]
+    if precision is None and exported and kind.default_precision(bundle) not in exported:
+        precision = exported[0]
+    precision = resolve_precision(bundle, name, precision)
+    check_shared_files(bundle)
+    variant = _usable_variant(bundle, kind, precision)
+    if variant is None:
+        folder = shlex.quote(str(bundle.folder))
+        command = f"latechunk export {folder} -o {folder} --target {name} --precision {precision}"
+        purpose = f"{bundle.folder} has no usable {name} {precision} variant, and building it (`{command}`)"
+        bundle = exporter(purpose).add_variant(bundle, name, precision)
+        variant = _usable_variant(bundle, kind, precision)
+        if variant is None:
+            raise LatechunkError(f"the {name} variant just built in {bundle.folder} cannot run here")
+    backend = kind(bundle, variant, threads)
+    check_backend(backend, variant)
+    return backend
+
+
+def _usable_variant(bundle: Bundle, kind: type[Backend], precision: str) -> Variant | None:
+    candidates = [each for each in bundle.variants.values() if (each.target, each.precision) == (kind.name, precision)]
+    if kind.native:
+        candidates = [Variant(kind.name, precision, {"int8": INT8_WEIGHTS} if precision == "int8" else {}, False)]
+    for variant in candidates:
+        files = variant.parts.values()
+        if all(bundle.is_whole(name) and is_intact(bundle, name) for name in files) and kind.accepts(bundle, variant):
+            return variant
+    return None

@@ -1,0 +1,83 @@
+"""Planning for one bundle: checking the caller's input and reading it ahead in groups."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar, Unpack
+
+from latechunk.bundle import TOKENIZER, Bundle
+from latechunk.documents import Document, DocumentLike, as_document, check_text
+from latechunk.errors import DocumentError, LatechunkError
+from latechunk.options import Options, Settings, resolve_options
+from latechunk.text.planner import Planner
+from latechunk.text.plans import Plan
+from latechunk.text.tokens import TextTokenizer
+
+_DOCUMENTS_AHEAD = 1024
+
+Item = TypeVar("Item")
+
+
+class Planning:
+    """All of an `Embedder` that needs no back end."""
+
+    def __init__(self, bundle: Bundle, characters_ahead: int = 65_536) -> None:
+        self.bundle, self._characters_ahead = bundle, characters_ahead
+        self._tokenizer = TextTokenizer(bundle.folder / TOKENIZER, bundle.recipe.separator)
+
+    @property
+    def dimensions(self) -> int:
+        return self.bundle.program.dimensions
+
+    def options(self, **settings: Unpack[Settings]) -> Options:
+        """The settings with this model's defaults filled in."""
+        return resolve_options(self.bundle, **settings)
+
+    def plan(self, documents: Iterable[DocumentLike], **settings: Unpack[Settings]) -> list[Plan]:
+        """Each document's chunks and windows, without running the model."""
+        return [plan for group in self.plan_groups(documents, self.options(**settings)) for plan in raising(group)]
+
+    def plan_queries(self, queries: Iterable[str]) -> list[Plan]:
+        names = ((f"query {number}", query) for number, query in enumerate(checked_iterable(queries, "queries")))
+        named = [(name, check_text(query, name)) for name, query in names]
+        return Planner(self.bundle.recipe, self._tokenizer, self.options()).queries(named)
+
+    def plan_groups(self, documents: Iterable[DocumentLike], options: Options) -> Iterator[list[Plan | DocumentError]]:
+        """Lazily, enough documents at a time to fill several batches. A bad document gives its error."""
+        planner = Planner(self.bundle.recipe, self._tokenizer, options)
+        for group in _groups(checked_iterable(documents, "documents"), self._characters_ahead):
+            plans = planner.documents([item for item in group if not isinstance(item, DocumentError)])
+            yield [item if isinstance(item, DocumentError) else next(plans) for item in group]
+
+
+def _groups(items: Iterable[object], most_characters: int) -> Iterator[list[tuple[str, Document] | DocumentError]]:
+    group: list[tuple[str, Document] | DocumentError] = []
+    characters = 0
+    try:
+        for number, item in enumerate(items):
+            name = f"document {item.id!r}" if isinstance(item, Document) and item.id else f"document {number}"
+            try:
+                document = as_document(item)
+                group.append((name, document))
+                characters += len(document.text)
+            except DocumentError as error:
+                group.append(DocumentError(f"{name}: {error}"))
+            if characters >= most_characters or len(group) >= _DOCUMENTS_AHEAD:
+                yield group
+                group, characters = [], 0
+    except Exception:  # the caller's iterable failed: what it had given is still embedded
+        yield group
+        raise
+    if group:
+        yield group
+
+
+def checked_iterable(items: Iterable[Item], name: str) -> Iterable[Item]:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise LatechunkError(f"{name} must be a list, not one {type(items).__name__}: wrap a single one in [ ]")
+    return items
+
+
+def raising(outcomes: Iterable[Item | DocumentError]) -> Iterator[Item]:
+    for outcome in outcomes:
+        if isinstance(outcome, DocumentError):
+            raise outcome
+        yield outcome
