@@ -22,6 +22,7 @@ def host_array(address, shape, dtype):
 class FakeDriver:
     def __init__(self, capability=(8, 9)):
         self.capability, self.largest_allocation, self.refusals = capability, 1 << 40, 0
+        self.calls = []
         self.memory, self.queues, self.events, self.handles = {}, defaultdict(deque), {}, count(1)
 
     def __getattr__(self, name):
@@ -30,6 +31,7 @@ class FakeDriver:
             return real
 
         def call(*arguments):
+            self.calls.append(name)
             with suppress(RuntimeError):  # no libcuda; a wrong argument raises TypeError before that
                 real(*arguments)
             try:
@@ -94,6 +96,32 @@ class FakeDriver:
     def _cuCtxSynchronize(self):
         for stream in list(self.queues):
             self._cuStreamSynchronize(stream)
+
+
+def fake_cublas(monkeypatch):
+    """Gives the list that each product is added to. cuBLAS itself is never needed."""
+    from nvmath.bindings import cublasLt
+
+    products = []
+
+    def checked(name, real):
+        def call(*arguments):
+            with suppress(RuntimeError, cublasLt.cuBLASLtError):  # a wrong argument raises TypeError before these
+                real(*arguments)
+            if name == "matmul_algo_get_heuristic":
+                host_array(arguments[-1], (1,), np.int32)[0] = 1
+            products.extend([arguments] * (name == "matmul"))
+            return 0
+
+        return call
+
+    for name in (
+        "create", "matmul", "matmul_desc_create", "matmul_desc_set_attribute", "matrix_layout_create",
+        "matmul_preference_create", "matmul_preference_set_attribute", "matmul_preference_destroy",
+        "matmul_algo_get_heuristic",
+    ):  # fmt: skip
+        monkeypatch.setattr(cublasLt, name, checked(name, getattr(cublasLt, name)))
+    return products
 
 
 def like(real, **members):

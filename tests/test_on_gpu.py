@@ -15,7 +15,7 @@ from tiny import GOLDEN, TINY
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(params=["tensorrt", "ort-cuda"])
+@pytest.fixture(params=["cuda", "tensorrt", "ort-cuda"])
 def backend(request):
     if reason := why_unavailable(request.param):
         pytest.skip(reason)

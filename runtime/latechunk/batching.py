@@ -51,6 +51,13 @@ class Batch:
         return ids, np.stack([starts, starts + self.spans[:, 1] - self.spans[:, 0]], axis=1)
 
 
+def tile_table(lengths: Array, size: int) -> Array:
+    """A row for each run of `size` tokens: its sequence's first token and length, and its own position."""
+    counts = -(-lengths // size)
+    positions = (np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)) * size
+    return np.column_stack([np.repeat(lengths.cumsum() - lengths, counts), np.repeat(lengths, counts), positions])
+
+
 @dataclass(frozen=True)
 class Budget:
     tokens: int  # a longer window runs alone

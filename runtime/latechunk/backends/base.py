@@ -58,7 +58,7 @@ class Backend(ABC):
                 if indices.min() < 0 or indices.max() >= self.bundle.weights.tensors[op.table].shape[0]:
                     raise LatechunkError(f"a {op.index} is outside the model's table {op.table}")
         inside = 0 <= batch.spans.min() <= batch.spans.max() <= len(batch.ids) == batch.lengths.sum()
-        if not inside or batch.lengths.min() < 1:
+        if not inside or not 0 < batch.lengths.min() <= batch.lengths.max() <= self.bundle.recipe.position_limit:
             raise LatechunkError("a batch's lengths or spans do not match its tokens")
 
     @abstractmethod

@@ -2,6 +2,8 @@
 
 import ctypes
 import weakref
+from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -130,3 +132,26 @@ class Transfer:
         view = self._host.array(shape, dtype)
         self._gpu.call("cuMemcpyDtoHAsync", self._host.address, self.device.address, view.nbytes, stream)
         return view
+
+
+class Slot:
+    """The buffers of one batch in flight, with a stream for their copies."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self.stream, self.event = gpu, gpu.stream(), gpu.event()
+        self.tensors: dict[str, Transfer] = defaultdict(lambda: Transfer(gpu))
+
+    def upload(self, name: str, values: Array) -> int:
+        self._gpu.call("cuStreamSynchronize", self.stream)  # a launch that ran out of memory may still be copying
+        return self.tensors[name].upload(values, self.stream)
+
+    def download(self, compute: int, wanted: dict[str, tuple[tuple[int, ...], Any]]) -> Callable[[], list[Array]]:
+        """Queue copies, by shape and type, after the work on `compute`. The function waits for them."""
+        self._gpu.follow(self.stream, compute, self.event)
+        views = [self.tensors[name].download(*form, self.stream) for name, form in wanted.items()]
+
+        def wait() -> list[Array]:
+            self._gpu.call("cuStreamSynchronize", self.stream)
+            return [view.copy() for view in views]
+
+        return wait

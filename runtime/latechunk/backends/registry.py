@@ -13,6 +13,7 @@ BACKENDS = {
     "onnx": ("onnxruntime", "StandardOnnx"),
     "ort-cuda": ("ort_cuda", "OrtCuda"),
     "tensorrt": ("tensorrt", "TensorRt"),
+    "cuda": ("cuda.backend", "NativeCuda"),
 }
 
 

@@ -3,7 +3,6 @@
 import math
 import mmap
 import threading
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from latechunk.backends.base import Backend, Output, Rows, cut_rows, graph_inputs, half_precision, keep_mask
-from latechunk.backends.gpu import Buffer, Gpu, Transfer
+from latechunk.backends.gpu import Buffer, Gpu, Slot
 from latechunk.backends.pipeline import SLOTS, Collect, joined, run_pipelined
 from latechunk.backends.tensorrt_library import BATCH_TOKENS, MOST_SPANS, RTX, Library, plan_key, profiles_for
 from latechunk.batching import Batch, Budget
@@ -24,14 +23,6 @@ from latechunk.operations import Role
 from latechunk.weights import Array
 
 _OUTPUT_TYPES = {"means": np.float32, "float32": np.float32, "int8": np.int8, "finite": np.bool_}
-
-
-class _Slot:
-    """The buffers of one batch in flight, with a stream for their copies."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self.stream, self.event = gpu.stream(), gpu.event()
-        self.tensors: dict[str, Transfer] = defaultdict(lambda: Transfer(gpu))
 
 
 @dataclass
@@ -71,7 +62,7 @@ class TensorRt(Backend):
         self._engines: dict[str, _Engine] = {}
         self._runtime = library.api.Runtime(library.logger)
         self._compute, self._scratch = self._gpu.stream(), Buffer(self._gpu)
-        self._slots = [_Slot(self._gpu) for _ in range(SLOTS)]
+        self._slots = [Slot(self._gpu) for _ in range(SLOTS)]
         self._lock = threading.Lock()
         self._engine("document")
 
@@ -125,18 +116,15 @@ class TensorRt(Backend):
         return index if fits else None
 
     def _launch(
-        self, part: str, profile: int, inputs: dict[str, Array], slot: _Slot, output: Output, dimensions: int
+        self, part: str, profile: int, inputs: dict[str, Array], slot: Slot, output: Output, dimensions: int
     ) -> Collect:
         gpu, engine = self._gpu, self._engine(part)
         context = engine.context
-        gpu.call("cuStreamSynchronize", slot.stream)  # a launch that ran out of memory may still be copying
         if context.active_optimization_profile != profile:
             self._check(context.set_optimization_profile_async(profile, self._compute), "select a profile")
         for name, values in (inputs | {"keep": keep_mask(self.bundle, dimensions)}).items():
             self._check(context.set_input_shape(name, values.shape), f"set the shape of {name}")
-            self._check(
-                context.set_tensor_address(name, slot.tensors[name].upload(values, slot.stream)), f"bind {name}"
-            )
+            self._check(context.set_tensor_address(name, slot.upload(name, values)), f"bind {name}")
         shapes = {name: tuple(context.get_tensor_shape(name)) for name in engine.outputs}
         for name, shape in shapes.items():
             self._check(min(shape) > 0, f"infer the shape of {name}")
@@ -148,14 +136,11 @@ class TensorRt(Backend):
 
         gpu.follow(self._compute, slot.stream, slot.event)
         self._check(context.execute_async_v3(self._compute), "run a batch")
-        gpu.follow(slot.stream, self._compute, slot.event)
-        values, finite = (
-            slot.tensors[name].download(shapes[name], _OUTPUT_TYPES[name], slot.stream) for name in (output, "finite")
-        )
+        wait = slot.download(self._compute, {name: (shapes[name], _OUTPUT_TYPES[name]) for name in (output, "finite")})
 
         def collect() -> Rows:
-            gpu.call("cuStreamSynchronize", slot.stream)
-            return cut_rows(values.copy(), finite.copy(), output, dimensions)
+            values, finite = wait()
+            return cut_rows(values, finite, output, dimensions)
 
         return collect
 

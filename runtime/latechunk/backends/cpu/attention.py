@@ -11,6 +11,7 @@ from latechunk.backends.cpu.functions import LOG2_E, exp2
 from latechunk.backends.cpu.language import F32, I32, I64, Pointer, Value, Variable
 from latechunk.backends.cpu.processor import Format, Processor
 from latechunk.backends.cpu.products import multiply_tile
+from latechunk.batching import tile_table
 from latechunk.weights import Array
 
 KEY_ALIGNMENT = 8  # each sequence's packed keys start at a multiple of this
@@ -27,12 +28,10 @@ def work_bytes(processor: Processor, head_size: int) -> int:
     return 4 * tile_size(processor) * (2 * head_size + _KEY_BLOCK)
 
 
-def tile_table(lengths: Array, size: int) -> Array:
-    """A row for each tile: its sequence's first token, length and first key slot, and its first query."""
-    slots, counts = -(-lengths // KEY_ALIGNMENT) * KEY_ALIGNMENT, -(-lengths // size)
-    firsts = (np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)) * size
-    sequences = np.stack([lengths.cumsum() - lengths, lengths, slots.cumsum() - slots], axis=1)
-    return np.column_stack([np.repeat(sequences, counts, axis=0), firsts])
+def tiles_with_slots(lengths: Array, size: int) -> Array:
+    """`tile_table`, with each sequence's first key slot as the third column."""
+    slots = -(-lengths // KEY_ALIGNMENT) * KEY_ALIGNMENT
+    return np.insert(tile_table(lengths, size), 2, np.repeat(slots.cumsum() - slots, -(-lengths // size)), axis=1)
 
 
 def relative_table(relative: Array, processor: Processor) -> Array:

@@ -79,7 +79,10 @@ class NativeCpu(Backend):
     def _means(self, engine: "Engine", batch: Batch) -> Array:
         from latechunk.backends.cpu import attention
 
-        tiles, longest = attention.tile_table(batch.lengths, attention.tile_size(self._processor)), batch.lengths.max()
+        tiles, longest = (
+            attention.tiles_with_slots(batch.lengths, attention.tile_size(self._processor)),
+            batch.lengths.max(),
+        )
         slots = round_up(len(batch.ids) + attention.KEY_ALIGNMENT * len(batch.lengths), 16)
         means = np.empty((len(batch.spans), self.bundle.program.hidden_size), np.float32)
         for key in engine.given:

@@ -1,0 +1,109 @@
+"""Host memory and Triton's interpreter in place of a GPU (`TRITON_INTERPRET=1`). For tests: it is slow."""
+
+import ctypes
+import math
+from collections.abc import Callable, Hashable, Iterable
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+import triton
+from triton.runtime import interpreter
+
+from latechunk.backends.cuda.calls import STORAGE, Call, Product, Sizes, narrowed, widened
+from latechunk.weights import Array
+
+_TYPE_NAMES = {
+    "fp32": "float32",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "fp8e4nv": "float8e4nv",
+    "i32": "int32",
+    "i8": "int8",
+}
+
+
+class _Pointer:
+    """Enough of a tensor for the interpreter, which copies arguments to the host and back."""
+
+    def __init__(self, address: int, dtype: str) -> None:
+        self._address, self.dtype = address, _TYPE_NAMES[dtype]
+
+    def data_ptr(self) -> int:
+        return self._address
+
+    def _itself(self, *_: object, **__: object) -> Self:
+        return self
+
+    untyped_storage = cpu = new_empty = set_ = storage_offset = size = stride = copy_ = _itself
+
+
+@cache
+def _allow_run_time_ranges() -> None:
+    """The interpreter's `int(array)` on a one-element array is an error from NumPy 2.4 on."""
+    original = interpreter._patch_lang_tensor
+
+    def patch(tensor: Any, scope: Any) -> None:
+        original(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch
+
+
+def view(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+
+
+class HostDevice:
+    def __init__(self) -> None:
+        _allow_run_time_ranges()
+        self._memory: dict[Hashable, Array] = {}
+
+    def environment(self) -> dict[str, str]:
+        return {"device": "Triton's interpreter", "triton": triton.__version__}
+
+    def begin(self) -> None:
+        """Nothing here runs in the background."""
+
+    def prepare(self, call: Call) -> None:
+        """Nothing here is compiled."""
+
+    def store(self, blocks: Iterable[Array], rows: int) -> int:
+        return self.upload(-1, str(len(self._memory)), np.concatenate(list(blocks)))
+
+    def arena(self, name: str, size: int) -> int:
+        return self.reserve(-1, name, size)
+
+    def reserve(self, slot: int, name: str, size: int) -> int:
+        self._memory[slot, name] = memory = np.full(size, 0xFF, np.uint8)  # NaN, so that a stray read shows
+        return memory.ctypes.data
+
+    def upload(self, slot: int, name: str, values: Array) -> int:
+        self._memory[slot, name] = memory = np.array(values, order="C")
+        return memory.ctypes.data
+
+    def run(self, call: Call, addresses: list[int | None], sizes: Sizes) -> None:
+        with np.errstate(all="ignore"):  # spare rows hold junk
+            if isinstance(call, Product):
+                return _multiply(call, addresses, sizes.rows)
+            pointers = [t and a and _Pointer(a, t.dtype) for t, a in zip(call.tensors, addresses, strict=True)]
+            call.kernel[call.grid(sizes)](*pointers, **call.constants)
+
+    def queue(self, slot: int, key: Hashable | None, work: Callable[[], None]) -> None:
+        work()
+
+    def download(self, slot: int, wanted: dict[str, tuple[tuple[int, ...], Any]]) -> Callable[[], list[Array]]:
+        copies = [view(self._memory[slot, name].ctypes.data, *form).copy() for name, form in wanted.items()]
+        return lambda: copies
+
+
+def _multiply(call: Product, addresses: list[int | None], rows: int) -> None:
+    out, x = call.tensors[:2]
+    shapes = [(rows, x.width), (out.width, x.width), (out.width,), (rows, 1), (out.width,)]
+    inputs, weight, bias, row_scales, column_scales = (
+        widened(view(address, shape, STORAGE[tensor.dtype]), tensor.dtype) if tensor and address else np.float32(absent)
+        for tensor, address, shape, absent in zip(call.tensors[1:], addresses[1:], shapes, (0, 0, 0, 1, 1), strict=True)
+    )
+    result = np.dot(inputs, weight.T) * row_scales * column_scales + bias
+    view(addresses[0] or 0, result.shape, STORAGE[out.dtype])[...] = narrowed(result, out.dtype)

@@ -1,0 +1,132 @@
+"""A GPU: compiled kernels launched through the driver, and one CUDA graph for each bucket."""
+
+import ctypes
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from latechunk.backends.cuda.calls import Call, Launch, Product, Sizes
+from latechunk.backends.cuda.cublas import Products
+from latechunk.backends.gpu import Buffer, Gpu, Slot
+from latechunk.backends.pipeline import SLOTS
+from latechunk.errors import LatechunkError
+from latechunk.weights import Array
+
+_MOST_GRAPHS = 256
+
+
+def specialisation(launch: Launch) -> Hashable:
+    return launch.kernel, tuple(tensor and tensor.dtype for tensor in launch.tensors), tuple(launch.constants.items())
+
+
+def compile_kernel(launch: Launch, capability: int) -> Any:
+    """Needs no GPU. Triton keeps what it compiles in its own cache on disk."""
+    names = launch.kernel.arg_names
+    tensors = dict(zip(names, launch.tensors, strict=False))
+    signature = {name: f"*{tensor.dtype}" if (tensor := tensors.get(name)) else "constexpr" for name in names}
+    constants = {name: launch.constants.get(name) for name in names if signature[name] == "constexpr"}
+    # Loads are pipelined only from pointers known to be aligned.
+    aligned = {(index,): [["tt.divisibility", 16]] for index, tensor in enumerate(launch.tensors) if tensor}
+    options = {"num_warps": launch.warps, "num_stages": launch.stages}
+    return triton.compile(
+        ASTSource(launch.kernel, signature, constants, aligned), GPUTarget("cuda", capability, 32), options
+    )
+
+
+class RealDevice:
+    def __init__(self) -> None:
+        self.gpu = gpu = Gpu()
+        gpu.enter()
+        self._stream, self._slots, self._products = gpu.stream(), [Slot(gpu) for _ in range(SLOTS)], Products(gpu)
+        self._weights: list[Buffer] = []
+        self._arenas: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu))
+        self._compiled: dict[Hashable, tuple[Any, int]] = {}
+        self._functions: dict[Launch, tuple[Any, int]] = {}
+        self._graphs: dict[Hashable, Any] = {}  # None until a key's second use
+
+    def environment(self) -> dict[str, str]:
+        return self.gpu.environment() | {"triton": triton.__version__}
+
+    def begin(self) -> None:
+        self.gpu.enter()
+        self.gpu.call("cuCtxSynchronize")
+
+    def store(self, blocks: Iterable[Array], rows: int) -> int:
+        self._weights.append(buffer := Buffer(self.gpu))
+        offset = 0
+        for block in blocks:
+            buffer.reserve(block.nbytes // len(block) * rows)
+            self.gpu.call("cuMemcpyHtoD", buffer.address + offset, block.ctypes.data, block.nbytes)
+            offset += block.nbytes
+        return buffer.address
+
+    def arena(self, name: str, size: int) -> int:
+        return self._arenas[name].reserve(size)
+
+    def reserve(self, slot: int, name: str, size: int) -> int:
+        return self._slots[slot].tensors[name].reserve(size)
+
+    def upload(self, slot: int, name: str, values: Array) -> int:
+        return self._slots[slot].upload(name, values)
+
+    def prepare(self, call: Call) -> None:
+        if isinstance(call, Launch):
+            if (key := specialisation(call)) not in self._compiled:
+                self._compiled[key] = self._load(call)
+            self._functions[call] = self._compiled[key]
+
+    def _load(self, launch: Launch) -> tuple[Any, int]:
+        gpu, compiled = self.gpu, compile_kernel(launch, self.gpu.capability)
+        shared = compiled.metadata.shared
+        if shared > gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") or compiled.metadata.global_scratch_size:
+            raise LatechunkError(f"the kernel {launch.name} needs more memory than one block of {gpu.name} has")
+        module = gpu.call("cuModuleLoadData", compiled.asm["cubin"])
+        function = gpu.call("cuModuleGetFunction", module, compiled.metadata.name.encode())
+        limit = gpu.driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        gpu.call("cuFuncSetAttribute", function, limit, shared)
+        return function, shared
+
+    def run(self, call: Call, addresses: list[int | None], sizes: Sizes) -> None:
+        if isinstance(call, Product):
+            return self._products.run(call, addresses, sizes.rows, self._stream)
+        function, shared = self._functions[call]
+        pointers = (*(address for address in addresses if address is not None), 0, 0)  # Triton's two scratch pointers
+        grid, arguments = (*call.grid(sizes), 1, 1)[:3], (pointers, (ctypes.c_void_p,) * len(pointers))
+        self.gpu.call("cuLaunchKernel", function, *grid, 32 * call.warps, 1, 1, shared, self._stream, arguments, 0)
+
+    def queue(self, slot: int, key: Hashable | None, work: Callable[[], None]) -> None:
+        gpu, own = self.gpu, self._slots[slot]
+        gpu.follow(self._stream, own.stream, own.event)
+        if key not in self._graphs:  # the first run plans the products, which a capture does not allow
+            work()
+            if key is not None:
+                self._make_room()
+                self._graphs[key] = None
+        else:
+            if self._graphs[key] is None:
+                self._graphs[key] = self._capture(work)
+            gpu.call("cuGraphLaunch", self._graphs[key], self._stream)
+
+    def _capture(self, work: Callable[[], None]) -> Any:
+        gpu = self.gpu
+        gpu.call(
+            "cuStreamBeginCapture", self._stream, gpu.driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        )
+        try:
+            work()
+        finally:
+            graph = gpu.call("cuStreamEndCapture", self._stream)
+        executable = gpu.call("cuGraphInstantiate", graph, 0)
+        gpu.call("cuGraphDestroy", graph)
+        return executable
+
+    def _make_room(self) -> None:
+        if len(self._graphs) >= _MOST_GRAPHS and (oldest := self._graphs.pop(next(iter(self._graphs)))) is not None:
+            self.gpu.call("cuGraphExecDestroy", oldest)  # freed once its launches are done
+
+    def download(self, slot: int, wanted: dict[str, tuple[tuple[int, ...], Any]]) -> Callable[[], list[Array]]:
+        return self._slots[slot].download(self._stream, wanted)
