@@ -20,8 +20,10 @@ from latechunk.text.plans import Plan
 from latechunk.vectors import DTYPES
 from latechunk.weights import Array
 
-# Documents are read ahead in groups of about eight batches, at four characters a token.
-_CHARACTERS_AHEAD_A_BUDGET_TOKEN = 32
+# Documents are read ahead in groups of this many batches. A killed corpus job loses one group, and a GPU
+# needs several batches to overlap its copies.
+_BATCHES_AHEAD_ON_CPU, _BATCHES_AHEAD_ON_GPU = 2, 8
+_CHARACTERS_A_TOKEN = 4
 
 Group: TypeAlias = list[Plan | DocumentError]
 
@@ -30,7 +32,8 @@ class Embedder(Planning):
     """A model on one back end. Make one with `Embedder.load`; threads may share it."""
 
     def __init__(self, backend: Backend) -> None:
-        super().__init__(backend.bundle, backend.budget.tokens * _CHARACTERS_AHEAD_A_BUDGET_TOKEN)
+        batches = _BATCHES_AHEAD_ON_GPU if backend.on_gpu else _BATCHES_AHEAD_ON_CPU
+        super().__init__(backend.bundle, batches * backend.budget.tokens * _CHARACTERS_A_TOKEN)
         self.backend = backend
 
     @classmethod

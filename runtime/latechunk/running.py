@@ -1,17 +1,20 @@
 """Running plans on a back end: batches in, one matrix of vectors for each plan out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from latechunk.backends.base import Backend, Output
+from latechunk.backends.base import Backend, Output, Rows
 from latechunk.batching import Batch, pack
 from latechunk.errors import LatechunkError
 from latechunk.operations import Role
 from latechunk.options import Options
 from latechunk.text.plans import Plan
 from latechunk.weights import Array
+
+Pause: TypeAlias = Callable[[], None] | None  # called between batches, to let other work in
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,14 @@ class _Layout:
     offsets: Array  # [plans + 1]
     rows: list[Array]  # for each window
     pieces: Array  # [chunks]: how many windows pool each chunk
+    pause: Pause
 
     @classmethod
-    def of(cls, plans: Sequence[Plan]) -> "_Layout":
+    def of(cls, plans: Sequence[Plan], pause: Pause) -> "_Layout":
         offsets = np.cumsum([0, *(len(plan.spans) for plan in plans)])
         rows = [w.chunks + offset for plan, offset in zip(plans, offsets, strict=False) for w in plan.windows]
         pieces = np.bincount(np.concatenate([np.zeros(0, np.int64), *rows]), minlength=offsets[-1])
-        return cls(plans, offsets, rows, pieces)
+        return cls(plans, offsets, rows, pieces, pause)
 
     def check(self, backend: Backend, rows: Array, finite: Array) -> None:
         if not finite.all():
@@ -46,8 +50,16 @@ def _encode(
     windows = [window for plan in layout.plans for window in plan.windows]
     groups = pack([len(window.ids) for window in windows], backend.budget)
     batches = [Batch.of([windows[index] for index in group]) for group in groups]
-    results = backend.encode(batches, role, output, dimensions)
-    for group, batch, result in zip(groups, batches, results, strict=True):
+
+    def results() -> Iterator[Rows]:
+        if layout.pause is None:
+            yield from backend.encode(batches, role, output, dimensions)
+            return
+        for batch in batches:
+            yield from backend.encode([batch], role, output, dimensions)
+            layout.pause()
+
+    for group, batch, result in zip(groups, batches, results(), strict=True):
         rows = np.concatenate([layout.rows[index] for index in group])
         layout.check(backend, rows, result.finite)
         yield rows, batch, result.values
@@ -65,8 +77,10 @@ def _means(backend: Backend, layout: _Layout, role: Role) -> Array:
     return sums / np.maximum(counts, 1)
 
 
-def run_plans(backend: Backend, plans: Sequence[Plan], role: Role, options: Options) -> list[Array]:
-    layout = _Layout.of(plans)
+def run_plans(
+    backend: Backend, plans: Sequence[Plan], role: Role, options: Options, pause: Pause = None
+) -> list[Array]:
+    layout = _Layout.of(plans, pause)
     output: Output = "int8" if options.dtype == "int8" else "float32"
     vectors = np.zeros((len(layout.pieces), options.dimensions), output)
     if (layout.pieces > 1).any():  # the head is not linear, so the pieces of a chunk meet before it

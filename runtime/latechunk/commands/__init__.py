@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import entry_points, version
 from typing import NoReturn
 
-from latechunk.commands import embed, info, search
+from latechunk.commands import embed, info, search, serve
 from latechunk.errors import LatechunkError
 
 
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser: argparse.ArgumentParser = _Parser(prog="latechunk", description="Contextual chunk embeddings.")
     parser.add_argument("--version", action="version", version=version("latechunk"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (embed, search, info):
+    for module in (embed, search, serve, info):
         module.register(commands)
     for entry in entry_points(group="latechunk.commands"):
         entry.load()(commands)

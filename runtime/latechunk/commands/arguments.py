@@ -50,9 +50,10 @@ def load_embedder(arguments: argparse.Namespace) -> Embedder:
     )
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser, with_dtype: bool = True) -> None:
     group = parser.add_argument_group("vectors")
-    group.add_argument("--dtype", choices=DTYPES, default="float32", help="default: %(default)s")
+    if with_dtype:
+        group.add_argument("--dtype", choices=DTYPES, default="float32", help="default: %(default)s")
     group.add_argument("--dimensions", type=int, help="keep only the first ones; default: all")
     group.add_argument("--context", choices=CONTEXTS, default="auto", help="default: %(default)s")
     group.add_argument("--chunk-size", type=int, default=DEFAULT_CHUNK_SIZE, help="tokens; default: %(default)s")
@@ -62,4 +63,4 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def settings(arguments: argparse.Namespace) -> Settings:
-    return cast(Settings, {name: getattr(arguments, name) for name in Settings.__annotations__})
+    return cast(Settings, {name: getattr(arguments, name) for name in Settings.__annotations__ if name in arguments})

@@ -19,7 +19,7 @@ class Progress:
         self._tokens = 0
 
     def advance(self, plans: Sequence[Plan]) -> None:
-        self._tokens += sum(len(window.ids) for plan in plans for window in plan.windows)
+        self._tokens += sum(plan.tokens for plan in plans)
         self._bar.set_postfix_str(f"{self._tokens / (time.perf_counter() - self._began):,.0f} tokens/s", refresh=False)
         self._bar.update(sum(len(plan.text) for plan in plans))
 

@@ -24,3 +24,7 @@ class Plan:
     windows: list[Window]
     name: str  # for error messages
     id: str | None = None
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(window.ids) for window in self.windows)
