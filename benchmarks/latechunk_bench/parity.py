@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
-from latechunk.bundle import Bundle
 from latechunk.documents import Document
-from latechunk.embedder import Embedder, Settings
+from latechunk.embedder import Embedder
 from latechunk.errors import LatechunkError
+from latechunk.options import Settings
 from latechunk.vectors import row_cosines
 from latechunk.weights import Array
 from latechunk_bench.reference import Reference
 from latechunk_bench.texts import text_of_length
 from latechunk_export import samples
-from latechunk_export.hub import locate
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +23,6 @@ class Comparison:
     cosines: Array  # one for each chunk
     int8_steps: int  # the largest difference between int8 values
     worst: str  # which chunk has the lowest cosine
-
-
-def source_checkpoint(bundle: Bundle, override: str | None = None) -> Path:
-    model, revision = bundle.source["model"], bundle.source["revision"]
-    if override is None and revision is None and not Path(model).is_dir():
-        raise LatechunkError(f"{bundle.folder} was exported from {model}, which is not there now: give --checkpoint")
-    return locate(override or (f"{model.partition('@')[0]}@{revision}" if revision else model))[0]
 
 
 def compare_documents(

@@ -1,18 +1,30 @@
-"""Texts of a wanted length in tokens."""
+"""Texts to measure on."""
 
+import random
+import re
 from bisect import bisect_right
 
-from latechunk.embedder import Embedder
+from latechunk.documents import Document
+from latechunk.planning import Planning
+from latechunk_export import samples
 
 
-def text_of_length(embedder: Embedder, source: str, tokens: int) -> str:
+def text_of_length(planner: Planning, source: str, tokens: int) -> str:
     """The longest start of `source`, repeated as needed, that one window of `tokens` reads whole."""
 
     def overflows(characters: int) -> bool:
-        (plan,) = embedder.plan([text[:characters]], context="late", window=tokens)
+        (plan,) = planner.plan([text[:characters]], context="late", window=tokens)
         return len(plan.windows) > 1
 
     text = source
     while len(text) < tokens * 16:
         text += "\n\n" + source
+    text = text[: tokens * 16]
     return text[: max(1, bisect_right(range(tokens * 16), False, key=overflows) - 1)]
+
+
+def built_in_corpus() -> list[Document]:
+    """Documents of mixed lengths, from the project's sample sentences in a seeded order."""
+    generator = random.Random(0)
+    sentences = re.split(r"(?<=[.?])\s+", " ".join([samples.ENGLISH, *samples.CALIBRATION[:3]]))
+    return [Document(" ".join(generator.choices(sentences, k=count))) for count in (3, 6, 10, 15, 25, 40, 70, 160)]

@@ -11,6 +11,7 @@ from latechunk.documents import Document
 from latechunk.errors import check_integer, require
 from latechunk.loading import EXPORT_MODULES
 from latechunk.options import SMALLEST_WINDOW
+from latechunk.planning import raising
 from latechunk.vectors import Gate
 
 BENCH_MODULES = ("torch", "transformers", *EXPORT_MODULES)
@@ -19,31 +20,33 @@ BENCH_MODULES = ("torch", "transformers", *EXPORT_MODULES)
 def register(commands: Commands) -> None:
     parser = commands.add_parser("verify", help="compare with PyTorch chunk by chunk; the exit status is the verdict")
     add_model(parser)
-    parser.add_argument(
-        "inputs", nargs="*", type=Path, metavar="INPUT", help="your documents, in place of the built-in ones"
-    )
-    parser.add_argument("--limit", type=int, default=20, help="how many of your documents; default: %(default)s")
+    add_documents(parser, limit=20)
     parser.add_argument("--longest", type=int, default=2048, help="the longest window, in tokens; default: %(default)s")
+    parser.set_defaults(run=run)
+
+
+def add_documents(parser: argparse.ArgumentParser, limit: int) -> None:
+    parser.add_argument("inputs", nargs="*", type=Path, metavar="INPUT", help="documents in place of the built-in ones")
+    parser.add_argument("--limit", type=int, default=limit, help="how many of them; default: %(default)s")
     parser.add_argument("--checkpoint", help="where a bundle's checkpoint is now, if it has moved")
     add_input_format(parser)
-    parser.set_defaults(run=run)
+
+
+def read_documents(arguments: argparse.Namespace) -> list[Document]:
+    limit = check_integer("--limit", arguments.limit, 1)
+    return list(raising(islice(open_inputs(arguments), limit))) if arguments.inputs else []
 
 
 def run(arguments: argparse.Namespace) -> int:
     require("bench", "latechunk verify", *BENCH_MODULES)
     longest = check_integer("--longest", arguments.longest, 8 * SMALLEST_WINDOW)
-    documents = []
-    for record in (
-        islice(open_inputs(arguments), check_integer("--limit", arguments.limit, 1)) if arguments.inputs else ()
-    ):
-        if not isinstance(record, Document):
-            raise record
-        documents.append(record)
+    documents = read_documents(arguments)
     embedder = load_embedder(arguments)
     from latechunk_bench import parity
     from latechunk_bench.reference import Reference
+    from latechunk_bench.sources import source_checkpoint
 
-    reference = Reference(embedder.bundle, parity.source_checkpoint(embedder.bundle, arguments.checkpoint))
+    reference = Reference(embedder.bundle, source_checkpoint(embedder.bundle, arguments.checkpoint))
     comparisons: Iterable[parity.Comparison] = parity.built_in_comparisons(embedder, reference, longest)
     if arguments.inputs:
         window = min(longest, embedder.bundle.recipe.window)

@@ -12,8 +12,9 @@ from latechunk.options import Options
 from latechunk.text.plans import Plan
 from latechunk.weights import Array
 from latechunk_bench.reference.backbones import load_model
-from latechunk_bench.reference.head import load_head, read_modules
+from latechunk_bench.reference.head import load_head
 from latechunk_bench.reference.text import Pass, ReferenceText
+from latechunk_bench.sources import encoder_folder
 
 
 class Reference:
@@ -21,8 +22,7 @@ class Reference:
 
     def __init__(self, bundle: Bundle, checkpoint: Path) -> None:
         self._bundle = bundle
-        modules = read_modules(checkpoint)
-        self.folder = checkpoint / modules[0].get("path", "") if modules else checkpoint
+        self.folder = encoder_folder(checkpoint)
         standard = bundle.architecture in ("bert", "mpnet", "modernbert")
         self._text = ReferenceText(self.folder, bundle.recipe, standard)
         self._head = load_head(checkpoint, bundle.source["declared"].get("head"), bundle.program.head.native_int8)

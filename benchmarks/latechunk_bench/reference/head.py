@@ -10,6 +10,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from latechunk_bench.sources import read_modules
+
 _PPLX_PROJECTION = "contextual_projection.weight"
 
 
@@ -33,11 +35,6 @@ def load_head(folder: Path, declared_head: str | None, vendor_model: bool) -> li
                 getattr(torch.nn, activation.rpartition(".")[2])(),
             ]
     return steps
-
-
-def read_modules(folder: Path) -> list[dict[str, str]]:
-    path = folder / "modules.json"
-    return json.loads(path.read_bytes()) if path.exists() else []
 
 
 def _affine(weight: Any, bias: Any = None) -> Callable[[Any], Any]:

@@ -1,0 +1,1 @@
+"""Timing latechunk and its peers side by side."""
