@@ -46,8 +46,8 @@ def test_dtypes_and_cuts(embedders, checkpoints, name, window, dtype, tolerance)
 
 def test_overlapping_and_nested_spans_do_not_affect_each_other(embedder):
     spans = [(50, 300), (0, 400), (60, 70), (50, 300)]
-    (together,) = embedder.embed([Document(samples.ENGLISH[:400], spans)])
-    apart = embedder.embed([Document(samples.ENGLISH[:400], [span]) for span in spans])
+    (together,) = embedder.embed([Document(samples.ENGLISH[:400], spans)], context="late")
+    apart = embedder.embed([Document(samples.ENGLISH[:400], [span]) for span in spans], context="late")
     np.testing.assert_allclose(together.vectors, np.concatenate([each.vectors for each in apart]), atol=1e-5)
 
 

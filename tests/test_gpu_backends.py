@@ -79,7 +79,7 @@ def test_ort_cuda_binds_and_splits(embedders, monkeypatch):
     bind, run = ort.IOBinding.bind_output, ort_cuda.OrtCuda._execute
 
     def scarce(self, session, names, inputs):
-        if inputs["input_ids"].size > 514:
+        if "input_ids" in inputs and inputs["input_ids"].size > 514:
             raise RuntimeError("Failed to allocate memory for requested buffer of size 1")
         return run(self, session, names, inputs)
 

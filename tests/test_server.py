@@ -254,8 +254,8 @@ class Stepped:
 
 
 def test_queries_overtake_share_batches_and_cancelled_work_stops(library):
-    backend, options = Stepped(library.backend), library.options()
-    scheduler, long = Scheduler(backend, most_queued=3), library.plan([samples.ENGLISH * 40])
+    backend, options = Stepped(library.backend), library.options(context="late")
+    scheduler, long = Scheduler(backend, most_queued=3), library.plan([samples.ENGLISH * 40], context="late")
     documents = [scheduler.submit(long, "document", options) for _ in range(3)]
     assert backend.entered.wait(30)
     with pytest.raises(QueueFull):

@@ -65,7 +65,7 @@ def test_a_token_belongs_to_the_chunks_that_it_overlaps(tokenizer, text, data):
 
 @given(text=texts, size=st.integers(1, 30))
 def test_splitting_keeps_all_text_in_chunks_of_the_size(embedder, text, size):
-    (plan,) = embedder.plan([text], chunk_size=size, window=512)
+    (plan,) = embedder.plan([text], context="late", chunk_size=size, window=512)
     chunks = [text[start:end] for start, end in plan.spans]
     assert "".join("".join(chunks).split()) == "".join(text.split())
     assert all(chunk and chunk == chunk.strip() for chunk in chunks)

@@ -89,11 +89,11 @@ def as_document(item: object) -> Document:
         return item
     if not isinstance(item.spans, Iterable):
         raise DocumentError("the spans are not a list of (start, end) pairs")
-    spans = [_checked_span(span, number, len(item.text)) for number, span in enumerate(item.spans)]
+    spans = [checked_span(span, number, len(item.text)) for number, span in enumerate(item.spans)]
     return Document(item.text, spans, item.title, item.id)
 
 
-def _checked_span(span: object, number: int, length: int) -> Span:
+def checked_span(span: object, number: int, length: int) -> Span:
     ends = list(span) if isinstance(span, Iterable) and not isinstance(span, Mapping) else []
     if len(ends) != 2 or not all(isinstance(end, Integral) for end in ends):
         raise DocumentError(f"span {number} is {span!r}, not a pair of whole numbers")

@@ -37,7 +37,10 @@ class Planning:
 
     def plan_queries(self, queries: Iterable[str]) -> list[Plan]:
         names = ((f"query {number}", query) for number, query in enumerate(checked_iterable(queries, "queries")))
-        named = [(name, check_text(query, name)) for name, query in names]
+        return self.plan_named_queries([(name, check_text(query, name)) for name, query in names])
+
+    def plan_named_queries(self, named: list[tuple[str, str]]) -> list[Plan]:
+        """Each query comes with its name for error messages."""
         return Planner(self.bundle.recipe, self._tokenizer, self.options()).queries(named)
 
     def plan_groups(self, documents: Iterable[DocumentLike], options: Options) -> Iterator[list[Plan | DocumentError]]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 
 from latechunk.backends.base import Backend, Output, Rows
 from latechunk.batching import Batch, pack
+from latechunk.blending import plan_means
 from latechunk.errors import LatechunkError
 from latechunk.operations import Role
 from latechunk.options import Options
@@ -29,18 +31,19 @@ class _Layout:
 
     @classmethod
     def of(cls, plans: Sequence[Plan], pause: Pause) -> "_Layout":
-        offsets = np.cumsum([0, *(len(plan.spans) for plan in plans)])
+        offsets = np.cumsum([0, *(plan.rows for plan in plans)])
         rows = [w.chunks + offset for plan, offset in zip(plans, offsets, strict=False) for w in plan.windows]
         pieces = np.bincount(np.concatenate([np.zeros(0, np.int64), *rows]), minlength=offsets[-1])
         return cls(plans, offsets, rows, pieces, pause)
 
-    def check(self, backend: Backend, rows: Array, finite: Array) -> None:
-        if not finite.all():
-            plan = self.plans[int(self.offsets.searchsorted(rows[finite.argmin()], "right")) - 1]
-            advice = "" if backend.precision == "fp32" else "; use a wider precision"
-            raise LatechunkError(
-                f"{plan.name}: the model gave NaN or overflowed on {backend.name} in {backend.precision}{advice}"
-            )
+
+def _check_finite(backend: Backend, plans: Sequence[Plan], offsets: Array, rows: Array, finite: Array) -> None:
+    if not finite.all():
+        plan = plans[int(offsets.searchsorted(rows[finite.argmin()], "right")) - 1]
+        advice = "" if backend.precision == "fp32" else "; use a wider precision"
+        raise LatechunkError(
+            f"{plan.name}: the model gave NaN or overflowed on {backend.name} in {backend.precision}{advice}"
+        )
 
 
 def _encode(
@@ -61,36 +64,52 @@ def _encode(
 
     for group, batch, result in zip(groups, batches, results(), strict=True):
         rows = np.concatenate([layout.rows[index] for index in group])
-        layout.check(backend, rows, result.finite)
+        _check_finite(backend, layout.plans, layout.offsets, rows, result.finite)
         yield rows, batch, result.values
 
 
-def _means(backend: Backend, layout: _Layout, role: Role) -> Array:
-    """[chunks, hidden]: each chunk's mean state over all the windows that hold a piece of it."""
-    program = backend.bundle.program
+def chunk_means(backend: Backend, plans: Sequence[Plan], role: Role, pause: Pause = None) -> list[Array]:
+    """[chunks, hidden] for each plan: a chunk's mean state over all the windows that hold a piece of it."""
+    layout, program = _Layout.of(plans, pause), backend.bundle.program
     sums = np.zeros((len(layout.pieces), program.hidden_size), np.float32)
     counts = np.zeros((len(layout.pieces), 1), np.float32)
     for rows, batch, means in _encode(backend, layout, role, "means", program.dimensions):
-        tokens = np.diff(batch.spans).astype(np.float32)
-        np.add.at(sums, rows, means * tokens)
-        np.add.at(counts, rows, tokens)
-    return sums / np.maximum(counts, 1)
+        for row, mean, tokens in zip(rows.tolist(), means, np.diff(batch.spans).astype(np.float32), strict=True):
+            sums[row] += mean * tokens
+            counts[row] += tokens
+    sums /= np.maximum(counts, 1)
+    return list(map(plan_means, plans, np.split(sums, layout.offsets[1:-1])))
+
+
+def run_head(backend: Backend, means: Array, options: Options) -> Rows:
+    """Stored vectors from means. A zero mean is a chunk with no tokens, and stays zero."""
+    vectors, finite = np.zeros((len(means), options.dimensions), _output(options)), np.ones(len(means), bool)
+    if len(rows := np.flatnonzero(means.any(axis=1))):
+        result = backend.head(means[rows], _output(options), options.dimensions)
+        vectors[rows], finite[rows] = result.values, result.finite
+    return Rows(_packed(vectors, options), finite)
+
+
+def _output(options: Options) -> Output:
+    return "int8" if options.dtype == "int8" else "float32"
+
+
+def _packed(vectors: Array, options: Options) -> Array:
+    return np.packbits(vectors > 0, axis=1) if options.dtype == "ubinary" else vectors
 
 
 def run_plans(
     backend: Backend, plans: Sequence[Plan], role: Role, options: Options, pause: Pause = None
 ) -> list[Array]:
-    layout = _Layout.of(plans, pause)
-    output: Output = "int8" if options.dtype == "int8" else "float32"
-    vectors = np.zeros((len(layout.pieces), options.dimensions), output)
-    if (layout.pieces > 1).any():  # the head is not linear, so the pieces of a chunk meet before it
-        rows = np.flatnonzero(layout.pieces)
-        result = backend.head(_means(backend, layout, role)[rows], output, options.dimensions)
-        layout.check(backend, rows, result.finite)
-        vectors[rows] = result.values
+    layout, offsets = _Layout.of(plans, pause), np.cumsum([0, *(len(plan.spans) for plan in plans)])
+    # The head is not linear, so the pieces of a chunk, and the parts of a blend, meet before it.
+    if (layout.pieces > 1).any() or any(plan.blended for plan in plans):
+        result = run_head(backend, np.concatenate(chunk_means(backend, plans, role, pause)), options)
+        _check_finite(backend, plans, offsets, np.arange(offsets[-1]), result.finite)
+        vectors = result.values
     else:
-        for rows, _, values in _encode(backend, layout, role, output, options.dimensions):
+        vectors = np.zeros((offsets[-1], options.dimensions), _output(options))
+        for rows, _, values in _encode(backend, layout, role, _output(options), options.dimensions):
             vectors[rows] = values
-    if options.dtype == "ubinary":
-        vectors = np.packbits(vectors > 0, axis=1)
-    return [part.copy() for part in np.split(vectors, layout.offsets[1:-1])][: len(plans)]
+        vectors = _packed(vectors, options)
+    return [vectors[start:end].copy() for start, end in pairwise(offsets)]

@@ -50,7 +50,9 @@ def run(arguments: argparse.Namespace) -> int:
     comparisons: Iterable[parity.Comparison] = parity.built_in_comparisons(embedder, reference, longest)
     if arguments.inputs:
         window = min(longest, embedder.bundle.recipe.window)
-        comparisons = [parity.compare_documents(embedder, reference, "your documents", documents, window=window)]
+        comparisons = [
+            parity.compare_documents(embedder, reference, "your documents", documents, context="late", window=window)
+        ]
 
     backend = embedder.backend
     gate, passed = Gate.of(backend.precision), True

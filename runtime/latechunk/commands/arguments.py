@@ -55,9 +55,9 @@ def add_settings(parser: argparse.ArgumentParser, with_dtype: bool = True) -> No
     if with_dtype:
         group.add_argument("--dtype", choices=DTYPES, default="float32", help="default: %(default)s")
     group.add_argument("--dimensions", type=int, help="keep only the first ones; default: all")
-    group.add_argument("--context", choices=CONTEXTS, default="auto", help="default: %(default)s")
+    group.add_argument("--context", choices=CONTEXTS, default="auto", help="default: late if trained on it, else blend")
     group.add_argument("--chunk-size", type=int, default=DEFAULT_CHUNK_SIZE, help="tokens; default: %(default)s")
-    group.add_argument("--window", type=int, help="tokens read at once; default: the model's trained length")
+    group.add_argument("--window", type=int, help="tokens read at once; default: 512 for blend, else all")
     group.add_argument("--overlap", type=int, help="tokens of left context; default: 512, at most a quarter window")
     group.add_argument("--headings", action="store_true", help="give later windows their Markdown heading path")
 

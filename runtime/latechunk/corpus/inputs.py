@@ -1,7 +1,6 @@
 """Reading documents from text files, folders, JSON Lines, CSV and Parquet."""
 
 import codecs
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import pyarrow.parquet as pq
 from latechunk.corpus.delimited import read_delimited
 from latechunk.corpus.records import Fields, find_column, path_id
 from latechunk.corpus.store import METADATA_KEY
+from latechunk.corpus.text_files import json_records, open_text
 from latechunk.documents import MAX_CHARACTERS, Document
 from latechunk.errors import DocumentError, LatechunkError, first_line
 
@@ -40,7 +40,7 @@ class Inputs:
 
     def __post_init__(self) -> None:
         try:
-            self._codec = "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
+            codecs.lookup(self.encoding)
         except LookupError as error:
             raise LatechunkError(f"the encoding {self.encoding!r} is not known") from error
         for path in self.paths:
@@ -76,28 +76,15 @@ class Inputs:
         if suffix in _PARQUET:
             yield from self._parquet(path)
         elif suffix in (*_JSON_LINES, *_DELIMITED):
-            with self._open(path) as file:
+            with open_text(path, self.encoding) as file:
                 yield from (
                     read_delimited(file, path, self.fields) if suffix in _DELIMITED else self._json_lines(file, path)
                 )
         else:
             yield self._text(path)
 
-    @contextmanager
-    def _open(self, path: Path) -> Iterator[TextIO]:
-        """Line ends become "\\n", so that a file saved on Windows gives the same vectors."""
-        try:
-            with path.open(encoding=self._codec) as file:
-                yield file
-        except UnicodeError as error:
-            raise LatechunkError(
-                f"{path} is not {self.encoding} text: if it is text, give --encoding, such as cp1252 or utf-16"
-            ) from error
-        except OSError as error:
-            raise LatechunkError(f"cannot read {path}: {error.strerror}") from error
-
     def _text(self, path: Path) -> Document:
-        with self._open(path) as file:
+        with open_text(path, self.encoding) as file:
             text = file.read(MAX_CHARACTERS + 1)
         if "\0" in text:
             raise LatechunkError(f"{path} is not text: it holds NUL bytes (for UTF-16, give --encoding)")
@@ -106,14 +93,7 @@ class Inputs:
         return Document(text, id=path_id(path))
 
     def _json_lines(self, file: TextIO, path: Path) -> Records:
-        def parse(line: str, place: str) -> dict[str, Any] | DocumentError:
-            try:
-                record = json.loads(line.removeprefix("\ufeff"))  # joined files have a mark on each first line
-            except (ValueError, RecursionError) as error:
-                return DocumentError(f"{place} is not JSON: {error}")
-            return record if isinstance(record, dict) else DocumentError(f"{place} is not a JSON object")
-
-        records = ((place := f"{path} line {n}", parse(line, place)) for n, line in enumerate(file, 1) if line.strip())
+        records = json_records(file, path)
         first = list(islice(records, _RECORDS_FOR_FIELDS))
         if not first:
             return
@@ -129,14 +109,36 @@ class Inputs:
             yield columns.document(record, number, place) if isinstance(record, dict) else record
 
     def _parquet(self, path: Path) -> Records:
-        try:
-            with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-                columns = self.fields.among(file.schema_arrow.names, path)
-                batches = file.iter_batches(256, columns=list(set(columns.names.values())), use_threads=False)
-                for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                    yield columns.document(row, number, f"{path} row {number}")
-        except (pa.ArrowException, OSError) as error:
-            raise LatechunkError(f"cannot read {path} as Parquet: {first_line(error)}") from error
+        with _open_parquet(path) as file:
+            columns = self.fields.among(file.schema_arrow.names, path)
+            for number, row in enumerate(_parquet_rows(file, list(set(columns.names.values()))), 1):
+                yield columns.document(row, number, f"{path} row {number}")
+
+
+def read_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The place and the cells of each row of Parquet or JSON Lines. A bad one raises."""
+    if path.suffix.lower() in _PARQUET:
+        with _open_parquet(path) as table:
+            yield from ((f"{path} row {number}", row) for number, row in enumerate(_parquet_rows(table, None), 1))
+        return
+    with open_text(path) as file:
+        for place, record in json_records(file, path):
+            if isinstance(record, DocumentError):
+                raise record
+            yield place, record
+
+
+@contextmanager
+def _open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        raise LatechunkError(f"cannot read {path} as Parquet: {first_line(error)}") from error
+
+
+def _parquet_rows(file: pq.ParquetFile, columns: list[str] | None) -> Iterator[dict[str, Any]]:
+    return (row for batch in file.iter_batches(256, columns=columns, use_threads=False) for row in batch.to_pylist())
 
 
 def _is_output(path: Path) -> bool:

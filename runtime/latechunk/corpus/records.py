@@ -68,7 +68,7 @@ class Columns:
             for role, column in self.names.items()
         }
         try:
-            name = _identifier(values["id"]) if "id" in values else f"{path_id(self.path)}:{number}"
+            name = identifier(values["id"]) if "id" in values else f"{path_id(self.path)}:{number}"
             place = f"{place}, document {name!r}"
             title = values.get("title")
             title = None if title in (None, "") else str(title) if isinstance(title, int | float) else title
@@ -88,7 +88,7 @@ def path_id(path: Path) -> str:
     return path.as_posix().encode(errors="backslashreplace").decode()
 
 
-def _identifier(value: object) -> str:
+def identifier(value: object) -> str:
     if isinstance(value, float) and value.is_integer():  # a column of whole numbers with gaps
         value = int(value)
     if value is None or isinstance(value, list | dict) or not str(value).strip():

@@ -1,6 +1,7 @@
 """From documents and queries to plans."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from latechunk.documents import Document, Span
 from latechunk.errors import DocumentError
 from latechunk.options import Options
 from latechunk.text.late import LateWindows, Reading, check_in_order
-from latechunk.text.plans import Plan, Window
+from latechunk.text.plans import Plan, Window, joined_windows
 from latechunk.text.recipe import Prompt, Recipe
 from latechunk.text.splitting import split
 from latechunk.text.tokens import TextTokenizer, Tokens
@@ -22,60 +23,65 @@ class Planner:
     def __init__(self, recipe: Recipe, tokenizer: TextTokenizer, options: Options) -> None:
         self._recipe, self._tokenizer, self._options = recipe, tokenizer, options
         self._late = LateWindows(recipe, tokenizer, options)
+        self._single = LateWindows(recipe, tokenizer, options.for_chunks_alone(recipe))
 
     def documents(self, named: Sequence[tuple[str, Document]]) -> Iterator[Plan | DocumentError]:
         """A plan, or the reason why there is none, for each document. All are tokenised together."""
-        late = self._options.context == "late"
+        documents = [document for _, document in named]
+        late, alone = self._options.context != "none", self._options.context != "late"
         read_whole = late and self._recipe.separator is None
-        preambles = [self._late.preamble(document.title if late else None) for _, document in named]
+        preambles = [self._late.preamble(document.title) for document in documents]
         texts = {
             index: (preambles[index] if read_whole else "") + document.text
-            for index, (_, document) in enumerate(named)
+            for index, document in enumerate(documents)
             if read_whole or document.spans is None
         }
         whole = dict(zip(texts, self._tokenizer.tokens(list(texts.values())), strict=True))
 
         chunk_spans: list[list[Span]] = []
-        for index, (_, document) in enumerate(named):
+        for index, document in enumerate(documents):
             if document.spans is not None:
                 chunk_spans.append(list(document.spans))
             else:
                 _, body = whole[index].after(len(preambles[index]) if read_whole else 0)
                 chunk_spans.append(split(document.text, body, self._options.chunk_size))
 
-        readings = [
-            self._readings(document.text, preamble, spans)
-            for (_, document), preamble, spans in zip(named, preambles, chunk_spans, strict=True)
-        ]
-        if read_whole:
-            tokens = iter(whole.values())
-        else:
-            tokens = iter(self._tokenizer.tokens([r.preamble + r.body for group in readings for r in group]))
+        def chunks(index: int) -> list[str]:
+            return [documents[index].text[start:end] for start, end in chunk_spans[index]]
 
-        for (name, document), spans, group in zip(named, chunk_spans, readings, strict=True):
-            tokenised = [(reading, next(tokens)) for reading in group]
+        indices, prefix = range(len(documents)), self._late.preamble(None)
+        if read_whole:
+            together = [(Reading(preambles[n], documents[n].text, chunk_spans[n]), whole[n]) for n in indices]
+        else:
+            together = self._tokenised([self._late.separated(preambles[n], chunks(n)) for n in indices if late])
+        apart = iter(
+            self._tokenised([Reading(prefix, text, [(0, len(text))]) for n in indices if alone for text in chunks(n)])
+        )
+
+        for index, ((name, document), spans) in enumerate(zip(named, chunk_spans, strict=True)):
+            own, readings = list(islice(apart, len(spans))), []
             try:
                 if late and not read_whole:
                     check_in_order(spans)
-                windows = self._late.windows(*tokenised[0], self._options.headings) if late else self._alone(tokenised)
+                if late:
+                    readings.append((len(spans), self._late.windows(*together[index], self._options.headings)))
+                if alone:
+                    readings.append((len(spans), self._alone(own)))
             except DocumentError as error:
                 yield DocumentError(f"{name}: {error}")
             else:
-                yield Plan(document.text, spans, windows, name, document.id)
+                windows = joined_windows(readings) if late and alone else readings[0][1]
+                yield Plan(document.text, spans, windows, name, document.id, blended=late and alone)
 
-    def _readings(self, text: str, preamble: str, spans: list[Span]) -> list[Reading]:
-        if self._options.context == "none":
-            return [Reading(preamble, text[start:end], [(0, end - start)]) for start, end in spans]
-        if self._recipe.separator is None:
-            return [Reading(preamble, text, spans)]
-        return [self._late.separated(preamble, [text[start:end] for start, end in spans])]
+    def _tokenised(self, readings: list[Reading]) -> list[tuple[Reading, Tokens]]:
+        return list(zip(readings, self._tokenizer.tokens([r.preamble + r.body for r in readings]), strict=True))
 
     def _alone(self, chunks: list[tuple[Reading, Tokens]]) -> list[Window]:
         """Each chunk as a document of its own."""
         unpooled = self._unpooled(self._recipe.document)
         windows = []
         for chunk, (reading, tokens) in enumerate(chunks):
-            own = self._late.windows(reading, tokens, headings=False)
+            own = self._single.windows(reading, tokens, headings=False)
             if own and self._recipe.separator is None:
                 # A sentence embedding also averages the special tokens and the prefix.
                 own[-1].spans[0, 1] = len(own[-1].ids)
