@@ -5,7 +5,11 @@ MODEL ?= nomic-ai/modernbert-embed-base
 
 BENCH ?= --install-peers --interfaces
 , := ,
-GPU_VENV ?= .venv-gpu
+
+# With build/wheels, the GPU targets use the host's own Python and need no network.
+WHEELS := $(wildcard build/wheels/*.whl)
+GPU_READY := $(if $(WHEELS),build/gpu-site,.venv-gpu)/.ready
+GPU_PYTHON := $(if $(WHEELS),PYTHONPATH=$(CURDIR)/runtime:$(CURDIR)/export:$(CURDIR)/benchmarks:$(CURDIR)/build/gpu-site $(PYTHON),.venv-gpu/bin/python)
 
 .PHONY: demo test test-full lint bench gpu-wheels test-gpu bench-gpu
 
@@ -25,28 +29,31 @@ bench: $(VENV)/.dev
 	$(BIN)/latechunk bench $(MODEL) $(CORPUS) $(BENCH) -o build/bench.json
 	$(BIN)/latechunk report build/bench.json -o build/bench.html
 
-test-gpu: $(GPU_VENV)/.ready
-	$(GPU_VENV)/bin/python -m pytest -q -rs -m gpu tests/test_on_gpu.py
+test-gpu: $(GPU_READY)
+	$(GPU_PYTHON) -m pytest -q -rs -m gpu tests/test_on_gpu.py
 
-bench-gpu: $(GPU_VENV)/.ready
+bench-gpu: $(GPU_READY)
 	for config in $(or $(CONFIGS),pplx-v2-0.6b modernbert-base); do \
-	  $(GPU_VENV)/bin/latechunk bench benchmarks/configs/$$config.json --random-weights --rounds 2 \
+	  $(GPU_PYTHON) -m latechunk bench benchmarks/configs/$$config.json --random-weights --rounds 2 \
 	    --engines $(or $(ENGINES),cuda:bf16$(,)pytorch-cuda:bf16) --shapes 128,512x32,4096,8192 \
 	    -o build/gpu-$$config.json || exit 1; \
 	done
 
-# For a GPU host with no network that has Python 3.12, PyTorch, transformers, Triton and cuda-bindings.
+# For a GPU host with no network that has PyTorch, transformers, Triton and cuda-bindings.
 # Run this where there is a network, and take build/wheels along.
 gpu-wheels: | $(BIN)/python
-	$(BIN)/python -m pip download -q --no-deps --only-binary :all: --python-version 3.12 -d build/wheels \
+	$(BIN)/python -m pip download -q --no-deps --only-binary :all: --python-version $(or $(HOST_PYTHON),3.12) -d build/wheels \
 	  onnx onnx-ir protobuf ml-dtypes platformdirs markdown-it-py mdurl nvmath-python cuda-pathfinder nvidia-ml-py \
 	  pytest pluggy iniconfig pygments hypothesis sortedcontainers
 	$(BIN)/python -m pip wheel -q --no-deps -w build/wheels .
 
-$(GPU_VENV)/.ready: pyproject.toml $(wildcard build/wheels/*.whl)
-	$(PYTHON) -m venv --system-site-packages $(GPU_VENV)
-	$(GPU_VENV)/bin/python -m pip install -q $(if $(wildcard build/wheels/*.whl),\
-	  --no-index --no-deps --force-reinstall build/wheels/*.whl,-e ".[cuda,gpu,tensorrt,bench]" pytest hypothesis)
+build/gpu-site/.ready: $(WHEELS)
+	$(PYTHON) -m pip install -q --no-index --no-deps --upgrade --target build/gpu-site $(WHEELS)
+	touch $@
+
+.venv-gpu/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install -q -e ".[cuda,gpu,tensorrt,bench]" pytest hypothesis
 	touch $@
 
 lint: $(VENV)/.dev

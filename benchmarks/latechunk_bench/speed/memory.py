@@ -1,4 +1,4 @@
-"""Peak host and device memory of the calling process."""
+"""The host and device memory that a process holds."""
 
 import re
 import resource
@@ -20,6 +20,13 @@ def host_peak_bytes() -> int:
     if _STATUS.exists() and (found := re.search(r"VmHWM:\s*(\d+)", _STATUS.read_text())):
         return 1024 * int(found[1])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS
+
+
+def resident_bytes(process: int) -> int:
+    """0 where the system does not say."""
+    with suppress(OSError):
+        return int(Path(f"/proc/{process}/statm").read_text().split()[1]) * resource.getpagesize()
+    return 0
 
 
 class DevicePeak:

@@ -17,6 +17,7 @@ from latechunk_bench.speed.worker import Turn, Worker
 from latechunk_bench.speed.workloads import Workload
 
 _SETTLE_SECONDS = 0.1  # for the last engine's threads to stop spinning
+_WAITING_SHARE = 0.35  # of the machine's memory
 _LONG_TURN_SECONDS = 3
 _CONTENDER = 1.4  # on a long job, an engine further than this behind its group's best is timed once
 
@@ -52,6 +53,7 @@ class Suite:
                 except LatechunkError as error:
                     rows[engine]["error"] = str(error)
                     self.say(f"{engine.name}: {error}")
+                _make_room(workers)
             ready = [worker for worker in workers if "error" not in rows[worker.engine]]
             for workload in workloads:
                 for engine, measurement in self._measure(ready, workload).items():
@@ -80,8 +82,7 @@ class Suite:
                     continue
                 if wants_integers:
                     integers[engine] = turn.vectors
-                if turn.host_bytes > memory_bytes() / 4:
-                    worker.stop()  # or it would starve the others while it waits
+                _make_room(workers)
         if workload.kind == "queries":
             self._queries = {engine: each[0].vectors for engine, each in turns.items() if each}
         return {
@@ -146,6 +147,12 @@ class Suite:
             agreement = (ours[:, :, None] == theirs[:, None, :]).any(axis=2).mean()
         parity = {"mean": cosines.mean(), "worst": cosines.min(), "int8_steps": steps, "top10": agreement}
         return {"parity": parity, "passes": Gate.of(engine.precision).passes(cosines)}
+
+
+def _make_room(workers: list[Worker]) -> None:
+    """Stop the largest waiting engines, which would starve the one that runs. They start again when needed."""
+    while sum(held := [worker.resident_bytes() for worker in workers]) > _WAITING_SHARE * memory_bytes():
+        workers[held.index(max(held))].stop()
 
 
 def _line(workload: Workload, engine: Engine, measurement: dict[str, Any]) -> str:

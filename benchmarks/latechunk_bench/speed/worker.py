@@ -16,7 +16,7 @@ from latechunk.embedder import Embedder
 from latechunk.errors import LatechunkError, first_line
 from latechunk.weights import Array
 from latechunk_bench.speed.engines import Engine, Setup, open_engine
-from latechunk_bench.speed.memory import DevicePeak, host_peak_bytes, reset_host_peak
+from latechunk_bench.speed.memory import DevicePeak, host_peak_bytes, reset_host_peak, resident_bytes
 from latechunk_bench.speed.workloads import Workload
 
 _TURN_SECONDS = 0.4  # a short job is repeated for this long in each round
@@ -93,6 +93,9 @@ class Worker:
         with suppress(BrokenPipeError):  # the answer says why
             self._pipe.send((workload, dtype))
         return self._receive()
+
+    def resident_bytes(self) -> int:
+        return resident_bytes(self._process.pid or 0) if self._process else 0
 
     def _receive(self) -> Any:
         assert self._process
