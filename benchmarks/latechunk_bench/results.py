@@ -1,4 +1,4 @@
-"""Result files of `bench`. `docs/benchmarks.md` gives the format."""
+"""Result files of `bench` and `eval`. `docs/benchmarks.md` and `docs/eval.md` give the formats."""
 
 from datetime import date
 from pathlib import Path
@@ -20,8 +20,8 @@ def save_result(path: Path, kind: str, model: str, bundle: Bundle, content: dict
 
 def load_result(path: Path) -> dict[str, Any]:
     result = read_json(path)
-    if result.get("kind") != "bench":
-        raise LatechunkError(f"{path} was not written by `latechunk bench`")
+    if result.get("kind") not in ("bench", "eval"):
+        raise LatechunkError(f"{path} was not written by `latechunk bench` or `latechunk eval`")
     if result.get("format") != FORMAT:
         raise LatechunkError(f"{path} has format {result.get('format')!r}, and this latechunk reads {FORMAT}")
     return result
@@ -37,3 +37,9 @@ def fastest(result: dict[str, Any], workload: str, peer: bool, exact: bool) -> t
         and row["measurements"].get(workload, {}).get("passes")
     ]
     return max(rates, key=lambda pair: pair[1], default=None)
+
+
+def best_setting(result: dict[str, Any], with_bm25: bool = False) -> dict[str, Any]:
+    """The row of an `eval` result with the highest main metric, among those that need no BM25 unless allowed."""
+    rows = [row for row in result["rows"] if with_bm25 or not (row["with_bm25"] or row["method"] == "bm25")]
+    return max(rows, key=lambda row: (row["scores"].get(result["metric"], -1), -row.get("bytes", 0)))

@@ -11,7 +11,7 @@ from latechunk_bench.results import load_result
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser("report", help="one self-contained HTML page from bench results")
+    parser = commands.add_parser("report", help="one self-contained HTML page from bench and eval results")
     parser.add_argument("results", nargs="+", type=Path, metavar="RESULT.json")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="REPORT.html", help="or .svg: the first chart"
@@ -36,12 +36,12 @@ def _price(text: str, devices: list[str]) -> dict[str, float]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    require("bench", "latechunk report", "jinja2", "matplotlib")
+    require("eval", "latechunk report", "jinja2", "matplotlib")
     from latechunk_bench.report import page
 
     results = list(map(load_result, arguments.results))
     try:
-        devices = [result["hardware"]["device"] for result in results]
+        devices = [result["hardware"]["device"] for result in results if result["kind"] == "bench"]
         prices = {device: price for text in arguments.price for device, price in _price(text, devices).items()}
         content = page.first_chart(results[0]) if arguments.output.suffix == ".svg" else page.render(results, prices)
     except (KeyError, TypeError, IndexError) as error:

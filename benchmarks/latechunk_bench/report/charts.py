@@ -1,53 +1,52 @@
-"""Charts as SVG."""
+"""Which charts a result has."""
 
-import io
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
+from latechunk.options import CONTEXTS
+from latechunk_bench.report.drawing import Line, draw
 
-# Users' names stay text, and the same result always gives the same file.
-_SETTINGS: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "latechunk", "font.size": 9}
-_OWN = ("#0b5fa5", "#00916e", "#6a3fb5", "#4aa3df", "#2f4858", "#58b368", "#9b72cf", "#0a9396")
-_PEERS = ("#c1440e", "#e09f3e", "#9e2a2b", "#8d6e63", "#d6679b", "#777777", "#b08900", "#e76f51")
+_SPEED: dict[str, Callable[[dict[str, Any]], float | None]] = {
+    "tokens a second": lambda measured: measured["tokens_per_second"],
+    "median latency, ms": lambda measured: 1e3 * measured["seconds"]["p50"],
+    "peak host memory, MB": lambda measured: measured["host_bytes"] / 1e6,
+    "peak device memory, MB": lambda measured: (measured["device_bytes"] or 0) / 1e6,
+}
+_QUALITY = {"bytes": "bytes a vector", "chunk_size": "chunk size, tokens", "window": "window, tokens"}
 
 
-def against_length(result: dict[str, Any], label: str, value: Callable[[dict[str, Any]], float | None]) -> str | None:
-    """One line an engine over the single-document workloads. A cross marks a point that fails its gate."""
+def charts(result: dict[str, Any]) -> dict[str, str]:
+    """SVG by what it shows."""
+    if result["kind"] == "eval":
+        drawn = {label: _quality(result, key, label) for key, label in _QUALITY.items()}
+    else:
+        drawn = {label: _speed(result, label, value) for label, value in _SPEED.items()}
+    return {label: svg for label, svg in drawn.items() if svg}
+
+
+def _speed(result: dict[str, Any], label: str, value: Callable[[dict[str, Any]], float | None]) -> str | None:
+    """One line an engine over the single-document workloads."""
     shapes = [each for each in result["workloads"] if each["kind"] == "shape" and each["documents"] == 1]
-    with matplotlib.rc_context(_SETTINGS):
-        figure = Figure(figsize=(7.4, 3.4), layout="constrained")
-        axes = figure.subplots()
-        for peer, colours in ((False, _OWN), (True, _PEERS)):
-            for number, row in enumerate(row for row in result["engines"] if row["peer"] == peer):
-                measured = ((shape["length"], row["measurements"].get(shape["name"], {})) for shape in shapes)
-                points = [(x, y, each["passes"]) for x, each in measured if "seconds" in each and (y := value(each))]
-                if points:
-                    colour, (xs, ys, _) = colours[number % len(colours)], zip(*points, strict=True)
-                    axes.plot(
-                        xs, ys, "--" if peer else "-", color=colour, linewidth=1.2 if peer else 2.2, label=row["engine"]
-                    )
-                    for x, y, passes in points:
-                        axes.plot(x, y, "o" if passes else "x", color=colour, markersize=4 if passes else 7)
-        if not axes.lines:
-            return None
-        axes.set(
-            xscale="log",
-            yscale="log",
-            xlabel="tokens in the document",
-            ylabel=label,
-            xticks=[s["length"] for s in shapes],
-        )
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-            axis.set_minor_locator(NullLocator())
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(loc="outside right upper", frameon=False)
-        figure.savefig(
-            text := io.StringIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        )
-    return text.getvalue()
+    lines = []
+    for row in result["engines"]:
+        measured = ((shape["length"], row["measurements"].get(shape["name"], {})) for shape in shapes)
+        points = [(x, y, each["passes"]) for x, each in measured if "seconds" in each and (y := value(each))]
+        lines.append(Line(row["engine"], points, row["peer"]))
+    return draw(lines, "tokens in the document", label, logarithmic_y=True)
+
+
+def _quality(result: dict[str, Any], key: str, label: str) -> str | None:
+    """One line a method. A point is the method's best over the settings that are not on the axis."""
+    rows = [row for row in result["rows"] if result["metric"] in row["scores"] and not row["with_bm25"]]
+    swept = {row[key] for row in rows if row.get(key)}
+    best = defaultdict[str, dict[int, float]](dict)
+    for row in rows:
+        scores = best[row["method"]]
+        for x in [row[key]] if row.get(key) else swept:  # a method that the setting does not touch is level
+            scores[x] = max(scores.get(x, 0), row["scores"][result["metric"]])
+    lines = [
+        Line(method, [(x, y, True) for x, y in scores.items()], rival=method == "none" or method not in CONTEXTS)
+        for method, scores in best.items()
+    ]
+    return draw(lines, label, result["metric"], logarithmic_y=False) if len(swept) > 1 else None

@@ -1,39 +1,47 @@
 """Filling in the page."""
 
 import base64
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from latechunk.errors import LatechunkError
-from latechunk_bench.report.charts import against_length
-from latechunk_bench.results import fastest
-
-_CHARTS: dict[str, Callable[[dict[str, Any]], float | None]] = {
-    "tokens a second": lambda measured: measured["tokens_per_second"],
-    "median latency, ms": lambda measured: 1e3 * measured["seconds"]["p50"],
-    "peak host memory, MB": lambda measured: measured["host_bytes"] / 1e6,
-    "peak device memory, MB": lambda measured: (measured["device_bytes"] or 0) / 1e6,
-}
+from latechunk_bench.report.charts import charts
+from latechunk_bench.results import best_setting, fastest
 
 
 def first_chart(result: dict[str, Any]) -> str:
-    chart = against_length(result, *next(iter(_CHARTS.items())))
-    if chart is None:
-        raise LatechunkError("the result has no single-document workload to draw")
-    return chart
+    if not (drawn := charts(result)):
+        raise LatechunkError("the result has nothing to draw: it needs single documents, or a setting that was swept")
+    return next(iter(drawn.values()))
 
 
-def _charts(result: dict[str, Any]) -> dict[str, str]:
-    drawn = {label: against_length(result, label, value) for label, value in _CHARTS.items()}
-    return {label: base64.b64encode(svg.encode()).decode() for label, svg in drawn.items() if svg}
+def _images(result: dict[str, Any]) -> dict[str, str]:
+    return {label: base64.b64encode(svg.encode()).decode() for label, svg in charts(result).items()}
+
+
+def _metric_order(result: dict[str, Any]) -> list[str]:
+    """The main metric, the other nDCGs, and then each of the rest by its K."""
+
+    def place(metric: str) -> tuple[bool, bool, str, int]:
+        name, _, cut = metric.partition("@")
+        return metric != result["metric"], "nDCG" not in name, name, int(cut)
+
+    return sorted(result["rows"][0]["scores"], key=place)
 
 
 def render(results: list[dict[str, Any]], prices: dict[str, float]) -> str:
     """`prices` are for an hour of each device."""
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["number"] = lambda value, digits=0: "–" if value is None else f"{value:,.{digits}f}"
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    return template.render(results=results, prices=prices, fastest=fastest, charts=_charts)
+    return environment.get_template("page.html").render(
+        speeds=[result for result in results if result["kind"] == "bench"],
+        qualities=[result for result in results if result["kind"] == "eval"],
+        prices=prices,
+        fastest=fastest,
+        best_setting=best_setting,
+        metric_order=_metric_order,
+        charts=_images,
+    )

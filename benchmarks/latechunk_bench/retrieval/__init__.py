@@ -1,0 +1,1 @@
+"""Retrieval quality on labelled questions. `docs/eval.md` gives the layouts and the metrics."""
