@@ -154,3 +154,10 @@ def test_ranking_in_blocks_equals_ranking_at_once(sizes, block, count):
         best.add(scores[:, start : start + block], documents[start : start + block])
     expected = [sorted(range(len(sizes)), key=lambda d: -row[documents == d].max())[:count] for row in scores]
     assert best.finish().items.tolist() == expected
+
+
+def test_blank_documents_are_counted_and_only_blank_ones_refused(cli, refused, bundles, tmp_path):
+    (source := tmp_path / "in.csv").write_text("id,text\na,\nb, \n")
+    refused("embed", bundles("bert"), source, "-o", tmp_path / "out.parquet", words=["every document", "blank"])
+    source.write_text("id,text\na,\nb,Some text.\n")
+    assert "; 1 blank" in cli("embed", bundles("bert"), source, "-o", tmp_path / "out.parquet").out

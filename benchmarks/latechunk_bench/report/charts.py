@@ -13,7 +13,7 @@ _SPEED: dict[str, Callable[[dict[str, Any]], float | None]] = {
     "peak host memory, MB": lambda measured: measured["host_bytes"] / 1e6,
     "peak device memory, MB": lambda measured: (measured["device_bytes"] or 0) / 1e6,
 }
-_QUALITY = {"bytes": "bytes a vector", "chunk_size": "chunk size, tokens", "window": "window, tokens"}
+_QUALITY = {"bytes": "bytes a vector, at most", "chunk_size": "chunk size, tokens", "window": "window, tokens"}
 
 
 def charts(result: dict[str, Any]) -> dict[str, str]:
@@ -45,6 +45,8 @@ def _quality(result: dict[str, Any], key: str, label: str) -> str | None:
         scores = best[row["method"]]
         for x in [row[key]] if row.get(key) else swept:  # a method that the setting does not touch is level
             scores[x] = max(scores.get(x, 0), row["scores"][result["metric"]])
+    for scores in best.values() if key == "bytes" else []:  # a budget, which a smaller vector also meets
+        scores |= {most: max(y for x, y in scores.items() if x <= most) for most in scores}
     lines = [
         Line(method, [(x, y, True) for x, y in scores.items()], rival=method == "none" or method not in CONTEXTS)
         for method, scores in best.items()

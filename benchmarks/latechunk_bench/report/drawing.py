@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import matplotlib
@@ -36,6 +37,8 @@ def draw(lines: Sequence[Line], x_label: str, y_label: str, logarithmic_y: bool)
                     axes.plot(x, y, "o" if passes else "x", color=colour, markersize=4 if passes else 7)
         ticks = sorted({x for line in lines for x, _, _ in line.points})
         axes.set(xscale="log", xlabel=x_label, ylabel=y_label, xticks=ticks)
+        if any(after < 1.5 * before for before, after in pairwise(ticks)):
+            axes.tick_params(axis="x", labelrotation=60)
         if logarithmic_y:
             axes.set_yscale("log")
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

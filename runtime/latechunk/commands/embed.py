@@ -76,6 +76,8 @@ def run(arguments: argparse.Namespace) -> int:
     progress = sys.stderr.isatty() if arguments.progress is None else arguments.progress
     summary = Job(inputs, output, load, report, progress).run()
     line = f"{arguments.output}: {summary.documents:,} documents, {summary.embedded:,} of them embedded now"
+    if summary.blank:
+        line += f"; {summary.blank:,} blank"
     if inputs.passed_over:
         line += f"; {len(inputs.passed_over):,} files of other kinds not read, such as {min(inputs.passed_over)}"
     print(line + (f"; INCOMPLETE, {summary.skipped:,} bad records skipped" if summary.skipped else ""))

@@ -24,6 +24,7 @@ class Summary:
     documents: int = 0  # in the output
     embedded: int = 0  # by this run
     skipped: int = 0
+    blank: int = 0  # among `documents`
 
 
 def content_hash(document: Document) -> str:
@@ -110,9 +111,12 @@ class Job:
                 journal.want(str(record.id), content := content_hash(record), len(record.text))
                 corpus.update(f"{record.id}\0{content}".encode())
                 self.summary.documents += 1
+                self.summary.blank += not record.text.strip()
         journal.commit()
         if not self.summary.documents:
             raise LatechunkError("the input holds no usable document")
+        if self.summary.blank == self.summary.documents:
+            raise LatechunkError("every document of the input is blank: check which column holds the text")
         return corpus.hexdigest()[:32]
 
     def _embed(self, journal: Journal, embedder: Embedder, provenance: Provenance) -> None:
