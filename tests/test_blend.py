@@ -8,7 +8,11 @@ from latechunk_bench.reference import Reference
 from latechunk_export import samples
 
 SPANS = [(0, 20), (21, 160), (161, 230), (231, 300), (301, 320), (321, 400)]
-DOCUMENT = Document(samples.ENGLISH[:400], SPANS, title="A title")
+FLAT = " ".join(samples.ENGLISH.split())
+# Paragraphs end at the edge of the second span, across the gap after the third, and inside the last.
+TEXT = FLAT[:158] + "\n\n" + FLAT[160:230] + "\n\n" + FLAT[232:350] + "\n\n" + FLAT[352:400]
+PARAGRAPHS = [0, 0, 1, 2, 2, 2]
+DOCUMENT = Document(TEXT, SPANS, title="A title")
 
 
 def unit(vector):
@@ -25,9 +29,12 @@ def test_the_formula_on_pytorchs_means(embedders, checkpoints, window, dtype, to
         for s in ({"context": "late", "window": window}, {"context": "none"})
     )
     chunks = range(len(SPANS))
-    context = [0.8 * late[i] + sum({1: 0.2, 2: 0.1}.get(abs(i - j), 0) * alone[j] for j in chunks) for i in chunks]
+    nearby = [
+        sum({1: 0.2, 2: 0.1}.get(abs(i - j), 0) / 2 ** abs(PARAGRAPHS[i] - PARAGRAPHS[j]) * alone[j] for j in chunks)
+        for i in chunks
+    ]
     own = [min(1.5, max(0.5, (end - start) / (395 / 6))) for start, end in SPANS]
-    expected = np.array([own[i] * alone[i] + context[i] - 0.2 * sum(context) / 6 for i in chunks])
+    expected = np.array([own[i] * alone[i] + late[i] - 0.6 * sum(late) / 6 + nearby[i] for i in chunks])
     (result,) = embedder.embed([DOCUMENT], context="blend", window=window, dtype=dtype, dimensions=16)
     np.testing.assert_allclose(result.vectors.astype(float), reference.finish(expected, dtype, 16), atol=tolerance)
 

@@ -54,6 +54,13 @@ def split(text: str, tokens: Tokens, size: int) -> list[Span]:
     return spans
 
 
+def paragraph_ends_between(text: str, before: Span, after: Span) -> bool:
+    """White space at a span's edge counts as lying between the two."""
+    start = before[0] + len(text[slice(*before)].rstrip())
+    end = after[1] - len(text[slice(*after)].lstrip())
+    return start < end and _PARAGRAPH_END.search(text, start, end) is not None
+
+
 def _last_between(breaks: list[int], after: int, limit: int) -> int | None:
     index = bisect_right(breaks, limit)
     return breaks[index - 1] if index and breaks[index - 1] > after else None
