@@ -34,7 +34,11 @@ def test_the_formula_on_pytorchs_means(embedders, checkpoints, window, dtype, to
         for i in chunks
     ]
     own = [min(1.5, max(0.5, (end - start) / (395 / 6))) for start, end in SPANS]
-    expected = np.array([own[i] * alone[i] + late[i] - 0.6 * sum(late) / 6 + nearby[i] for i in chunks])
+    centre, expected = unit(sum(alone)), np.zeros_like(alone)
+    for i in chunks:
+        total = unit(own[i] * alone[i] + late[i] - 0.4 * sum(late) / 6 + nearby[i])
+        angle = (np.arccos(total @ centre) + np.arccos(alone[i] @ centre)) / 2
+        expected[i] = np.cos(angle) * centre + np.sin(angle) * unit(total - total @ centre * centre)
     (result,) = embedder.embed([DOCUMENT], context="blend", window=window, dtype=dtype, dimensions=16)
     np.testing.assert_allclose(result.vectors.astype(float), reference.finish(expected, dtype, 16), atol=tolerance)
 
