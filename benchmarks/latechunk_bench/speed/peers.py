@@ -74,7 +74,9 @@ def _pytorch(engine: Engine, setup: Setup, bundle: Bundle, role: Role) -> Means:
     device = "cuda" if engine.on_gpu else "cpu"
     if engine.runtime == "sentence-transformers":
         from sentence_transformers import SentenceTransformer
+        from transformers.utils.logging import disable_progress_bar
 
+        disable_progress_bar()  # its lock would outlive a worker that is killed
         if "auto_map" in (encoder_folder(setup.checkpoint) / "config.json").read_text() or bundle.recipe.separator:
             raise LatechunkError("sentence-transformers would need this checkpoint's own code")
         encoder = SentenceTransformer(str(setup.checkpoint), device=device)[0].eval()
