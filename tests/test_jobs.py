@@ -4,6 +4,7 @@ import json
 import random
 import resource
 import sqlite3
+import signal
 import subprocess
 import sys
 import time
@@ -57,18 +58,26 @@ def test_two_runs_do_not_share_an_output(refused, bundles, tmp_path):
         refused("embed", bundles("bert"), corpus, "-o", tmp_path / "out.parquet", words=["another latechunk run"])
 
 
-@pytest.mark.parametrize(("documents", "kills"), [(2500, 3), pytest.param(20_000, 20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("documents", "kills"), [(2500, 3), pytest.param(5000, 20, marks=pytest.mark.slow)])
 def test_a_killed_job_ends_with_the_same_rows(bundles, tmp_path, documents, kills):
     corpus, out = write_corpus(tmp_path / "in.jsonl", documents), tmp_path / "out.parquet"
     began = time.perf_counter()
     subprocess.run(command(bundles("bert"), corpus, tmp_path / "unbroken.parquet"), check=True)
     whole, generator = time.perf_counter() - began, random.Random(1)
-    for _ in range(kills):
+    expected = pq.read_table(tmp_path / "unbroken.parquet")
+    while kills:
         with subprocess.Popen(command(bundles("bert"), corpus, out)) as job:
-            time.sleep(generator.uniform(0.05, 1.2 * kills**-0.7) * whole)
+            time.sleep(generator.uniform(0.05, 0.55) * whole)
             job.kill()
+        assert job.returncode in (0, -signal.SIGKILL)
+        if out.exists():  # it got to the end, so the remaining kills need a new job
+            assert pq.read_table(out).equals(expected)
+            out.unlink()
+        else:
+            assert job.returncode
+            kills -= 1
     subprocess.run(command(bundles("bert"), corpus, out), check=True)
-    assert pq.read_table(out).equals(pq.read_table(tmp_path / "unbroken.parquet"))
+    assert pq.read_table(out).equals(expected)
     assert not [path for path in tmp_path.glob(".*") if path.stat().st_size]
 
 
