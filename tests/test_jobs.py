@@ -3,8 +3,8 @@
 import json
 import random
 import resource
-import sqlite3
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
