@@ -33,7 +33,11 @@ class Planning:
 
     def plan(self, documents: Iterable[DocumentLike], **settings: Unpack[Settings]) -> list[Plan]:
         """Each document's chunks and windows, without running the model."""
-        return [plan for group in self.plan_groups(documents, self.options(**settings)) for plan in raising(group)]
+        return list(self.stream_plans(documents, self.options(**settings)))
+
+    def stream_plans(self, documents: Iterable[DocumentLike], options: Options) -> Iterator[Plan]:
+        """Lazily and in order. A bad document raises."""
+        return raising(plan for group in self.plan_groups(documents, options) for plan in group)
 
     def plan_queries(self, queries: Iterable[str]) -> list[Plan]:
         names = ((f"query {number}", query) for number, query in enumerate(checked_iterable(queries, "queries")))

@@ -14,7 +14,6 @@ from latechunk.documents import Document
 from latechunk.embedder import Embedder
 from latechunk.errors import LatechunkError
 from latechunk.options import Options
-from latechunk.planning import raising
 from latechunk.running import chunk_means, run_head
 from latechunk.text.plans import Plan, joined_windows
 from latechunk.weights import Array
@@ -46,15 +45,12 @@ def finished(backend: Backend, means: Array, options: Options) -> Array:
 
 def encode(embedder: Embedder, encodings: Sequence[Encoding], show_progress: bool) -> int:
     """Windows that several settings share run once. Gives the number of tokens that ran."""
-
-    def plans(encoding: Encoding) -> Iterator[Plan]:
-        return raising(plan for group in embedder.plan_groups(encoding.documents, encoding.options) for plan in group)
-
+    plans = [embedder.stream_plans(encoding.documents, encoding.options) for encoding in encodings]
     tokens, characters = 0, sum(len(document.text) for document in encodings[0].documents)
     with ExitStack() as stack:
         files = [stack.enter_context(encoding.path.open("wb")) for encoding in encodings]
         progress = stack.enter_context(Progress(characters, show_progress))
-        for group in _groups(zip(*map(plans, encodings), strict=True)):
+        for group in _groups(zip(*plans, strict=True)):
             merged = [whole for whole, _ in group]
             for (_, parts), means in zip(group, chunk_means(embedder.backend, merged, "document"), strict=True):
                 own = np.split(means, np.cumsum([plan.rows for plan in parts])[:-1])

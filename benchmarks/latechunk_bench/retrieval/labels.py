@@ -44,3 +44,7 @@ class LabelledSet:
             raise LatechunkError(f"half {which} of {self.name} has no queries")
         sentences = self.sentences and self.sentences[first::2]
         return LabelledSet(f"{self.name}, half {which}", self.documents[first::2], queries, sentences)
+
+
+def titled_text(document: Document) -> str:
+    return "\n\n".join(filter(None, [document.title, document.text]))

@@ -13,13 +13,12 @@ from latechunk.documents import Document
 from latechunk.embedder import Embedder
 from latechunk.errors import LatechunkError
 from latechunk.options import DEFAULT_CHUNK_SIZE, Options
-from latechunk.planning import raising
 from latechunk.running import chunk_means
 from latechunk.vectors import DTYPES, similarity
 from latechunk.weights import Array
 from latechunk_bench.retrieval import metrics
 from latechunk_bench.retrieval.encoding import Encoding, encode, finished
-from latechunk_bench.retrieval.labels import LabelledSet
+from latechunk_bench.retrieval.labels import LabelledSet, titled_text
 from latechunk_bench.retrieval.lexical import rank_lexically
 from latechunk_bench.retrieval.rankings import Chunks, Ranking, block_width, fused, rank
 from latechunk_bench.retrieval.situating import Endpoint
@@ -129,8 +128,7 @@ class Sweep:
         else:
             chunked = {}
             for size in self.grid.chunk_sizes:
-                groups = self.embedder.plan_groups(documents, self.embedder.options(context="late", chunk_size=size))
-                plans = raising(plan for group in groups for plan in group)
+                plans = self.embedder.stream_plans(documents, self.embedder.options(context="late", chunk_size=size))
                 chunked[size] = [replace(each, spans=plan.spans) for each, plan in zip(documents, plans, strict=True)]
         if not all(any(document.spans for document in own) for own in chunked.values()):
             raise LatechunkError(f"the documents of {self.labelled.name} have no text")
@@ -157,7 +155,7 @@ class Sweep:
             if sentences := self.endpoint.sentences(documents) if self.endpoint else self.labelled.sentences:
                 yield Setting("contextual-retrieval", size), list(map(_situated, documents, sentences)), alone
         if "document" in self.grid.baselines:
-            texts = ((each.id, "\n\n".join(filter(None, [each.title, each.text]))) for each in self.labelled.documents)
+            texts = ((each.id, titled_text(each)) for each in self.labelled.documents)
             yield Setting("document"), [Document.from_chunks([text], id=name) for name, text in texts], alone
 
     @property
