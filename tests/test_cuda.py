@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ import pytest
 from latechunk import Embedder, LatechunkError
 from latechunk.backends import gpu, why_unavailable
 from latechunk.vectors import REDUCED_GATE, row_cosines
-from latechunk_bench.random_weights import tensor_shapes
 from latechunk_bench.reference import Reference
 from latechunk_bench.sources import source_checkpoint
+from latechunk_bench.speed.stand_in import stand_in_bundle
 from latechunk_export import samples
 from tiny import GOLDEN, TINY
 
@@ -66,34 +67,21 @@ def test_the_whole_walk_passes_the_reduced_gate(embedders, name):
     assert abs(found["int8"] - integers).max() <= 4
 
 
-def launches_at_real_shapes(config, precision):
-    """The back end's launches for a config, on weights that take no memory."""
+def launches_at_real_shapes(config, precision, capability):
     from latechunk.backends.cuda.calls import Launch
+    from latechunk.backends.cuda.constants import Constants
     from latechunk.backends.cuda.real_device import specialisation
     from latechunk.backends.cuda.steps import Steps
-    from latechunk.operations import Head
-    from latechunk_export.architectures import ARCHITECTURES, recognise
-    from latechunk_export.checkpoint import Config, Weights
-    from latechunk_export.tensors import Tensor
 
-    architecture = recognise(Config(config, HERE))
-    shapes = tensor_shapes(architecture, config) | {"contextual_projection.weight": (1, 1)}
+    class Unsent(Constants):
+        def send(self, parts, dtype="fp32"):
+            return replace(super().send([parts[0][:1]]), dtype=dtype)
 
-    class Empty(Weights):
-        def __truediv__(self, name):
-            return Empty(self._files, HERE, f"{self._prefix}{name}.")
-
-        def __getitem__(self, name):
-            shape = shapes[self._prefix + name]
-            return Tensor(self._prefix + name, shape, lambda rows: np.zeros((len(rows), *shape[1:]), "f4"))
-
-    members = {"config": Config(config, HERE), "weights": Empty(shapes, HERE), "declared": {}, "folder": HERE}
-    checkpoint = type("Shapes", (), members | {"settings": staticmethod(lambda path: Config({}, path))})
-    network = ARCHITECTURES[architecture].build(checkpoint).network
-    weights = {name: np.broadcast_to(np.float32(0), tensor.shape) for name, tensor in network.tensors.items()}
-    steps, head = (Steps(weights, lambda blocks, rows: 0, each, 64) for each in (precision, "fp32"))
-    states = steps.encoder(network.operations)
-    head.head(Head(native_int8=True), states.width)
+    bundle = stand_in_bundle(config)
+    constants = Unsent(bundle.weights, lambda blocks, rows: 0, 64, 1)
+    steps, head = (Steps(constants, each, capability) for each in (precision, "fp32"))
+    states = steps.encoder(bundle.program.encoders["document"])
+    head.head(bundle.program.head, states.width)
     calls = [*steps.calls, steps.span_means(states), *head.calls]
     return list({specialisation(call): call for call in calls if isinstance(call, Launch)}.values())
 
@@ -127,7 +115,7 @@ _EVERY_SHAPE = [
 def test_kernels_compile_within_shared_memory(name, precision, capability, tmp_path):
     from latechunk.backends.cuda.real_device import compile_kernel
 
-    for launch in launches_at_real_shapes(real_config(name), precision):
+    for launch in launches_at_real_shapes(real_config(name), precision, capability):
         compiled = compile_kernel(launch, capability)
         assert compiled.metadata.shared <= SHARED_MEMORY[capability], launch.name
         (tmp_path / "kernel.cubin").write_bytes(compiled.asm["cubin"])
@@ -166,5 +154,5 @@ def test_driver_and_cublas_calls_suit_the_bindings(bundles, monkeypatch, precisi
         (rows,) = backend.encode([batch], "document", "int8", 16)
         counts.append(((Counter(driver.calls) - before[0])["cuGraphLaunch"], len(products) - before[1]))
     assert rows.values.shape == (2, 16)
-    assert counts == [(0, 12), (1, 12), (1, 0)]
-    assert set(backend.kernel_seconds(batch)) >= {"product", "attend", "norm"}
+    assert counts == [(0, 8), (1, 8), (1, 0)]
+    assert set(backend.kernel_seconds(batch)) >= {"product", "attend", "transform"}

@@ -8,7 +8,9 @@ import pytest
 from latechunk import operations as ops
 from latechunk.backends.cuda.backend import Calls, bucket
 from latechunk.backends.cuda.calls import FP8, STORAGE, Sizes, Tensor, narrowed, widened
+from latechunk.backends.cuda.constants import Constants
 from latechunk.backends.cuda.interpreter import HostDevice, view
+from latechunk.backends.cuda.passes import Pass
 from latechunk.backends.cuda.steps import Steps, Value
 from latechunk.batching import Batch, tile_table
 from latechunk_export.evaluation import Evaluator
@@ -64,8 +66,8 @@ def run(precision, inputs, build):
         padded = np.pad(values, [(0, rows - len(values))] + [(0, 0)] * (values.ndim - 1), constant_values=fill)
         return device.store([narrowed(padded, dtype)], rows)
 
-    steps = Steps(WEIGHTS, device.store, precision, 130)
-    out = build(steps, *(Value(Tensor(upload(x, sizes.rows, half, np.nan), half, x.shape[1])) for x in inputs))
+    steps = Steps(Constants(WEIGHTS, device.store, 130, 1), precision, device.capability)
+    out = build(steps, *(Value(Pass(Tensor(upload(x, sizes.rows, half, np.nan), half, x.shape[1]))) for x in inputs))
     calls = Calls(device, steps, steps.span_means(out))
     given = {f"tiles{n}": upload(tile_table(LENGTHS, n), sizes.tiles(n), "i32") for n in steps.tile_sizes}
     given |= {"token": upload(BATCH.ids, sizes.rows, "i32"), "position": upload(BATCH.positions, sizes.rows, "i32")}
@@ -99,22 +101,36 @@ def random_inputs(widths):
 def test_operation(name, precision, tolerance):
     operation, widths = CASES[name]
     inputs = random_inputs(widths)
+    if name == "delta rule" and precision != "fp32":
+        tolerance *= 4  # it rounds the operands of four products in a row
     expected = exact(operation, *inputs)
     found = run(precision, inputs, lambda steps, *values: steps.ready(steps.apply(operation, *values)))
     np.testing.assert_allclose(found, expected, atol=tolerance * expected.std(), rtol=tolerance)
 
 
-def test_fused_forms():
-    (add, _), (silu, _), (multiply, _) = CASES["add"], CASES["silu"], CASES["multiply"]
-    x, y = random_inputs([40, 40])
+_ROTARY = ops.Rotary(inputs=(), width=40, head_size=20, rotated=8, theta=100.0)
+_TWO_HEADS = replace(_ATTENTION, width=40, heads=2, key_heads=2)
+_SILU, _MULTIPLY, _ADD, _CONVOLUTION = (CASES[name][0] for name in ("silu", "multiply", "add", "convolution"))
+# name -> a formula in terms of `apply`, and the calls that it should become
+FUSED = {
+    "gated norm": (lambda f, x, y: f(_MULTIPLY, f(_NORM, x), f(_SILU, y)), ["transform"]),
+    "convolved norm": (lambda f, x, y: f(_ADD, y, f(_NORM, f(_CONVOLUTION, x))), ["transform"]),
+    "turned norm": (lambda f, x, y: f(_ROTARY, f(_NORM, x)), ["transform"]),
+    "out of order": (lambda f, x, y: f(_NORM, f(_ROTARY, f(_CONVOLUTION, x))), ["transform"] * 3),
+    "turned queries": (lambda f, x, y: f(_TWO_HEADS, f(_ROTARY, f(_NORM, x)), y, x), ["attend"]),
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_fused_forms(name):
+    (formula, calls), inputs = FUSED[name], random_inputs([40, 40])
 
     def build(steps, x, y):
-        total = steps.add(add, x, y)
-        out = steps.multiply(multiply, steps.activation(silu, steps.norm(_NORM, total)), total)
-        assert [call.name for call in steps.calls] == ["norm", "elementwise"]
-        return out.tensor
+        out = steps.ready(formula(steps.apply, x, y))
+        assert [call.name for call in steps.calls] == calls
+        return out
 
-    np.testing.assert_allclose(run("fp32", [x, y], build), exact(silu, exact(_NORM, x + y)) * (x + y), atol=1e-4)
+    np.testing.assert_allclose(run("fp32", inputs, build), formula(exact, *inputs), atol=1e-4)
 
 
 def test_fp8_product():
@@ -123,5 +139,5 @@ def test_fp8_product():
     values = np.linspace(-448, 448, 999, dtype=np.float32) ** 3 / 448**2
     assert (widened(narrowed(values, FP8), FP8) == values.astype(ml_dtypes.float8_e4m3fn).astype(np.float32)).all()
     operation, inputs = CASES["linear"][0], random_inputs([48])
-    error = run("fp8", inputs, lambda steps, x: steps.linear(operation, x).tensor) - exact(operation, *inputs)
+    error = run("fp8", inputs, lambda steps, x: steps.ready(steps.linear(operation, x))) - exact(operation, *inputs)
     assert 0.01 < error.std() / exact(operation, *inputs).std() < 0.05  # three bits of mantissa on each side

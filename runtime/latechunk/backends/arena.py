@@ -1,6 +1,5 @@
 """Placing a native back end's intermediate values in one block of memory."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -21,16 +20,18 @@ def place(moments: Sequence[Iterable[Activations]]) -> tuple[dict[Activations, i
     used = [list(dict.fromkeys(moment)) for moment in moments]
     last_use = {value: index for index, values in enumerate(used) for value in values}
     offsets: dict[Activations, int] = {}
-    free: dict[int, list[int]] = defaultdict(list)
+    live: dict[int, int] = {}  # start -> end
     total = 0
     for index, values in enumerate(used):
         for value in values:
             if value not in offsets:
-                if not free[value.row_bytes]:
-                    free[value.row_bytes].append(total)
-                    total += round_up(value.row_bytes, 64)
-                offsets[value] = free[value.row_bytes].pop()
+                size, start = round_up(value.row_bytes, 64), 0
+                for taken in sorted(live):  # the first gap that is wide enough
+                    if start + size <= taken:
+                        break
+                    start = live[taken]
+                offsets[value], live[start], total = start, start + size, max(total, start + size)
         for value in values:
             if last_use[value] == index:
-                free[value.row_bytes].append(offsets[value])
+                del live[offsets[value]]
     return offsets, total

@@ -13,6 +13,7 @@ import numpy as np
 from latechunk.backends.arena import Activations, place, round_up
 from latechunk.backends.base import Backend, Output, Rows, cut_rows, half_precision, keep_mask
 from latechunk.backends.cuda.calls import ROW_MULTIPLE, Call, Sizes, Tensor
+from latechunk.backends.cuda.constants import Constants
 from latechunk.backends.cuda.device import Device
 from latechunk.backends.gpu import Gpu
 from latechunk.backends.pipeline import Collect, run_pipelined
@@ -52,7 +53,7 @@ class Calls:
 
         def address(tensor: Tensor) -> int:
             if isinstance(tensor.place, Activations):
-                return arena[0] + self._offsets[tensor.place] * arena[1]
+                return arena[0] + self._offsets[tensor.place] * arena[1] + tensor.skipped_bytes
             return given[tensor.place] if isinstance(tensor.place, str) else tensor.place
 
         for call in calls:
@@ -70,7 +71,8 @@ class NativeCuda(Backend):
 
         super().__init__(bundle, variant, threads)
         self._device = device = self._open_device()
-        self._steps = partial(Steps, bundle.weights, device.store, positions=bundle.recipe.position_limit)
+        constants = Constants(bundle.weights, device.store, bundle.recipe.position_limit, threads)
+        self._steps = partial(Steps, constants, capability=device.capability)
         head = self._steps("fp32")
         head.head(bundle.program.head, bundle.program.hidden_size)
         self._head, self._encoders = Calls(device, head), dict[Role, Calls]()

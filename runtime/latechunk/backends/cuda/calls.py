@@ -1,8 +1,8 @@
 """The two kinds of work that a device runs, and the number formats that they use."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -22,10 +22,19 @@ class Tensor:
     place: Activations | int | str
     dtype: str
     width: int = 0
+    whole_width: int = 0  # where this is a run of columns in a wider tensor
+    skipped_bytes: int = 0
 
     @classmethod
     def new(cls, width: int, dtype: str) -> "Tensor":
         return cls(Activations(width * np.dtype(STORAGE[dtype]).itemsize), dtype, width)
+
+    @property
+    def stride(self) -> int:
+        return self.whole_width or self.width
+
+    def columns(self, first: int, width: int) -> "Tensor":
+        return Tensor(self.place, self.dtype, width, self.stride, first * np.dtype(STORAGE[self.dtype]).itemsize)
 
 
 @dataclass(frozen=True)
@@ -55,13 +64,28 @@ class Launch:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """out = x·weightᵀ + bias, where fp8 operands carry a scale for each of their rows."""
+    """out = x·weightᵀ + residual + bias, where fp8 operands carry a scale for each of their rows."""
 
-    tensors: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]  # out, x, weight, bias, scales
-    name: str = field(default="product")
+    out: Tensor
+    x: Tensor
+    weight: Tensor
+    residual: Tensor | None = None
+    bias: Tensor | None = None
+    row_scales: Tensor | None = None
+    column_scales: Tensor | None = None
+    name: ClassVar[str] = "product"
+
+    @property
+    def tensors(self) -> tuple[Tensor | None, ...]:
+        return self.out, self.x, self.weight, self.residual, self.bias, self.row_scales, self.column_scales
 
 
 Call: TypeAlias = Launch | Product
+
+
+def power_of_two(size: int) -> int:
+    """A tile's side: 16 is the least that Triton multiplies."""
+    return max(16, 1 << (size - 1).bit_length())
 
 
 def _fp8_values() -> Array:

@@ -30,32 +30,32 @@ class Products:
 
     def run(self, call: Product, addresses: list[int | None], rows: int, stream: int) -> None:
         """cuBLAS is column-major, so it computes outᵀ = weight·xᵀ, with the weight as a transposed A."""
-        out, x, weight, *optional = addresses
-        key = (rows, *(tensor and (tensor.dtype, tensor.width) for tensor in call.tensors))
+        out, x, weight, residual, *optional = addresses
+        key = (rows, *(tensor and (tensor.dtype, tensor.width, tensor.stride) for tensor in call.tensors))
         try:
             if key not in self._plans:
                 self._plans[key] = self._plan(call, optional, rows)
             description, (a, b, d), choice = self._plans[key]
             _point_at(description, optional)
             cublasLt.matmul(
-                self._handle, description, _ONE.ctypes.data, weight, a, x, b, _ZERO.ctypes.data, out, d, out, d,
-                choice.ptr, self._workspace.address, _WORKSPACE_BYTES, stream,
+                self._handle, description, _ONE.ctypes.data, weight, a, x, b, (_ONE if residual else _ZERO).ctypes.data,
+                residual or out, d, out, d, choice.ptr, self._workspace.address, _WORKSPACE_BYTES, stream,
             )  # fmt: skip
         except cublasLt.cuBLASLtError as error:
             raise LatechunkError(f"cuBLASLt failed on a product of {rows} rows: {first_line(error)}") from error
 
     def _plan(self, call: Product, optional: list[int | None], rows: int) -> tuple[int, list[int], Any]:
-        out, x, weight, bias = call.tensors[:4]
+        out, x, weight = call.out, call.x, call.weight
         description = cublasLt.matmul_desc_create(cublas.ComputeType.COMPUTE_32F, _TYPES["fp32"])
         _set(description, _Attribute.TRANSA, cublas.Operation.T)
-        if bias:
+        if call.bias:
             _set(description, _Attribute.EPILOGUE, cublasLt.Epilogue.BIAS)
         if x.dtype == FP8:
             for side in (_Attribute.A_SCALE_MODE, _Attribute.B_SCALE_MODE):
                 _set(description, side, cublasLt.MatmulMatrixScale.OUTER_VEC_32F)
         _point_at(description, optional)
         layouts = [
-            cublasLt.matrix_layout_create(_TYPES[tensor.dtype], tensor.width, columns, tensor.width)
+            cublasLt.matrix_layout_create(_TYPES[tensor.dtype], tensor.width, columns, tensor.stride)
             for tensor, columns in ((weight, out.width), (x, rows), (out, rows))
         ]
         preference, limit = cublasLt.matmul_preference_create(), np.array([_WORKSPACE_BYTES], np.uint64)

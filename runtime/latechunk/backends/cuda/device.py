@@ -8,6 +8,8 @@ from latechunk.weights import Array
 
 
 class Device(Protocol):
+    capability: int
+
     def environment(self) -> dict[str, str]: ...
 
     def begin(self) -> None:

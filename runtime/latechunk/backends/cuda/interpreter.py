@@ -10,7 +10,7 @@ import numpy as np
 import triton
 from triton.runtime import interpreter
 
-from latechunk.backends.cuda.calls import STORAGE, Call, Product, Sizes, narrowed, widened
+from latechunk.backends.cuda.calls import STORAGE, Call, Product, Sizes, Tensor, narrowed, widened
 from latechunk.weights import Array
 
 _TYPE_NAMES = {
@@ -56,6 +56,8 @@ def view(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 class HostDevice:
+    capability = 90  # whose tile sizes are used
+
     def __init__(self) -> None:
         _allow_run_time_ranges()
         self._memory: dict[Hashable, Array] = {}
@@ -88,7 +90,7 @@ class HostDevice:
             if isinstance(call, Product):
                 return _multiply(call, addresses, sizes.rows)
             pointers = [t and a and _Pointer(a, t.dtype) for t, a in zip(call.tensors, addresses, strict=True)]
-            call.kernel[call.grid(sizes)](*pointers, **call.constants)
+            call.kernel[call.grid(sizes)](*pointers, **call.constants, CHAINED=False)
 
     def queue(self, slot: int, key: Hashable | None, work: Callable[[], None]) -> None:
         work()
@@ -99,11 +101,13 @@ class HostDevice:
 
 
 def _multiply(call: Product, addresses: list[int | None], rows: int) -> None:
-    out, x = call.tensors[:2]
-    shapes = [(rows, x.width), (out.width, x.width), (out.width,), (rows, 1), (out.width,)]
-    inputs, weight, bias, row_scales, column_scales = (
-        widened(view(address, shape, STORAGE[tensor.dtype]), tensor.dtype) if tensor and address else np.float32(absent)
-        for tensor, address, shape, absent in zip(call.tensors[1:], addresses[1:], shapes, (0, 0, 0, 1, 1), strict=True)
-    )
-    result = np.dot(inputs, weight.T) * row_scales * column_scales + bias
-    view(addresses[0] or 0, result.shape, STORAGE[out.dtype])[...] = narrowed(result, out.dtype)
+    def read(tensor: Tensor | None, address: int | None, count: int, absent: int) -> Any:
+        if tensor is None or address is None:
+            return np.float32(absent)
+        stored = view(address, (count, tensor.stride), STORAGE[tensor.dtype])
+        return widened(stored[:, : tensor.width], tensor.dtype)
+
+    counts, absent = (rows, call.out.width, rows, 1, rows, 1), (0, 0, 0, 0, 1, 1)
+    x, weight, residual, bias, row_scales, column_scales = map(read, call.tensors[1:], addresses[1:], counts, absent)
+    result = np.dot(x, weight.T) * row_scales * column_scales + residual + bias
+    view(addresses[0] or 0, result.shape, STORAGE[call.out.dtype])[...] = narrowed(result, call.out.dtype)

@@ -17,6 +17,7 @@ from latechunk.errors import LatechunkError
 from latechunk.weights import Array
 
 _MOST_GRAPHS = 256
+_CHAINING_FROM = 90  # the compute capability from which a kernel may be launched while the last one runs
 
 
 def specialisation(launch: Launch) -> Hashable:
@@ -28,7 +29,8 @@ def compile_kernel(launch: Launch, capability: int) -> Any:
     names = launch.kernel.arg_names
     tensors = dict(zip(names, launch.tensors, strict=False))
     signature = {name: f"*{tensor.dtype}" if (tensor := tensors.get(name)) else "constexpr" for name in names}
-    constants = {name: launch.constants.get(name) for name in names if signature[name] == "constexpr"}
+    given = launch.constants | {"CHAINED": capability >= _CHAINING_FROM}
+    constants = {name: given.get(name) for name in names if signature[name] == "constexpr"}
     # Loads are pipelined only from pointers known to be aligned.
     aligned = {(index,): [["tt.divisibility", 16]] for index, tensor in enumerate(launch.tensors) if tensor}
     options = {"num_warps": launch.warps, "num_stages": launch.stages}
@@ -41,11 +43,12 @@ class RealDevice:
     def __init__(self) -> None:
         self.gpu = gpu = Gpu()
         gpu.enter()
+        self.capability = gpu.capability
         self._stream, self._slots, self._products = gpu.stream(), [Slot(gpu) for _ in range(SLOTS)], Products(gpu)
         self._weights: list[Buffer] = []
         self._arenas: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu))
-        self._compiled: dict[Hashable, tuple[Any, int]] = {}
-        self._functions: dict[Launch, tuple[Any, int]] = {}
+        self._compiled: dict[Hashable, tuple[Any, Any]] = {}
+        self._functions: dict[Launch, tuple[Any, Any]] = {}
         self._graphs: dict[Hashable, Any] = {}  # None until a key's second use
 
     def environment(self) -> dict[str, str]:
@@ -79,7 +82,7 @@ class RealDevice:
                 self._compiled[key] = self._load(call)
             self._functions[call] = self._compiled[key]
 
-    def _load(self, launch: Launch) -> tuple[Any, int]:
+    def _load(self, launch: Launch) -> tuple[Any, Any]:
         gpu, compiled = self.gpu, compile_kernel(launch, self.gpu.capability)
         shared = compiled.metadata.shared
         if shared > gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") or compiled.metadata.global_scratch_size:
@@ -88,15 +91,22 @@ class RealDevice:
         function = gpu.call("cuModuleGetFunction", module, compiled.metadata.name.encode())
         limit = gpu.driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         gpu.call("cuFuncSetAttribute", function, limit, shared)
-        return function, shared
+        config, chained = gpu.driver.CUlaunchConfig(), gpu.driver.CUlaunchAttribute()
+        config.blockDimX, config.blockDimY, config.blockDimZ, config.gridDimZ = 32 * launch.warps, 1, 1, 1
+        config.sharedMemBytes, config.hStream = shared, gpu.driver.CUstream(self._stream)
+        if gpu.capability >= _CHAINING_FROM:
+            chained.id = gpu.driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            chained.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [chained], 1
+        return function, config
 
     def run(self, call: Call, addresses: list[int | None], sizes: Sizes) -> None:
         if isinstance(call, Product):
             return self._products.run(call, addresses, sizes.rows, self._stream)
-        function, shared = self._functions[call]
+        function, config = self._functions[call]
         pointers = (*(address for address in addresses if address is not None), 0, 0)  # Triton's two scratch pointers
-        grid, arguments = (*call.grid(sizes), 1, 1)[:3], (pointers, (ctypes.c_void_p,) * len(pointers))
-        self.gpu.call("cuLaunchKernel", function, *grid, 32 * call.warps, 1, 1, shared, self._stream, arguments, 0)
+        config.gridDimX, config.gridDimY = (*call.grid(sizes), 1)[:2]
+        self.gpu.call("cuLaunchKernelEx", config, function, (pointers, (ctypes.c_void_p,) * len(pointers)), 0)
 
     def queue(self, slot: int, key: Hashable | None, work: Callable[[], None]) -> None:
         gpu, own = self.gpu, self._slots[slot]

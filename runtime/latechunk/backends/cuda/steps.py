@@ -1,231 +1,204 @@
 """From the operation list to calls: one wrapper for each operation."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from latechunk import operations as ops
-from latechunk.backends.cuda.calls import FP8, FP8_LARGEST, ROW_MULTIPLE, Call, Launch, Product, Tensor, narrowed
+from latechunk.backends.arena import round_up
+from latechunk.backends.cuda.calls import FP8, ROW_MULTIPLE, Call, Launch, Product, Tensor, power_of_two
+from latechunk.backends.cuda.constants import Constants, fp8_scales
 from latechunk.backends.cuda.kernels import attention, delta_rule, rows
-from latechunk.weights import Array, WeightsFile
+from latechunk.backends.cuda.passes import Pass, RunNorm
+from latechunk.backends.cuda.tiles import attention_tiles, carry_stages
 
-_CHUNK = 32
-_BLOCK_VALUES = 1 << 22  # of a weight, converted and sent at a time
-
-Store: TypeAlias = Callable[[Iterable[Array], int], int]  # blocks of rows and their total count -> an address
-
-
-def _power_of_two(size: int) -> int:
-    return max(16, 1 << (size - 1).bit_length())
+_CHUNK = 64
 
 
 @dataclass(eq=False)
 class Value:
-    """An operation's result. An addition or an activation waits, so that its reader can take it over."""
+    """An operation's result. Its work waits, so that its only reader can take it over."""
 
-    tensor: Tensor | None = None
-    wide: Tensor | None = None  # a second copy in fp32, for the residual stream
-    terms: tuple[Tensor, Tensor] | None = None
-    gate: tuple[Tensor, str] | None = None
+    waiting: Pass | tuple[ops.Linear, Tensor]  # or a product and its input
+    shared: bool = False  # it has several readers
+    in_stream: bool = False  # it is added to, and so is wanted in fp32
+    wide: Tensor | None = None
 
 
 class Steps(ops.Interpreter[Value]):
-    def __init__(self, weights: WeightsFile, store: Store, precision: str, positions: int) -> None:
-        self._weights, self._store, self._positions = weights, store, positions
+    def __init__(self, constants: Constants, precision: str, capability: int) -> None:
+        self._constants, self._weights, self._capability = constants, constants.weights, capability
         self._fp8, self._half = precision == "fp8", "bf16" if precision == "fp8" else precision
-        self._made: dict[Hashable, Any] = {}
+        self._readers: Counter[int] = Counter()
         self._in_stream: set[int] = set()
+        self._siblings: dict[tuple[int, ...], list[ops.Linear]] = defaultdict(list)
+        self._projected: dict[int, Tensor] = {}
         self.calls: list[Call] = []
         self.tile_sizes: set[int] = set()
 
     def encoder(self, operations: Sequence[ops.Operation]) -> Tensor:
         added = [source for op in operations if isinstance(op, ops.Add) for source in op.inputs]
         self._in_stream = {id(operations[index]) for index in [*added, -1]}
-        result = self.walk(operations)
-        return result.wide or self.ready(result)
+        self._readers = Counter(id(operations[source]) for op in operations for source in op.inputs)
+        for op in operations:
+            if isinstance(op, ops.Linear):
+                self._siblings[op.inputs].append(op)
+        return self.ready(self.walk(operations), "fp32")
 
-    def ready(self, x: Value) -> Tensor:
-        if x.tensor is None and x.terms:
-            x.tensor = self._elementwise("fp32", x.terms[0], addend=x.terms[1])
-        elif x.tensor is None and x.gate:
-            x.tensor = self._elementwise(self._half, x.gate[0], function=x.gate[1])
-        assert x.tensor
-        return x.tensor
+    def apply(self, operation: ops.Operation, *inputs: Value) -> Value:
+        value = super().apply(operation, *inputs)
+        value.shared, value.in_stream = self._readers[id(operation)] > 1, id(operation) in self._in_stream
+        return value
 
-    def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
+    def ready(self, x: Value, dtype: str | None = None) -> Tensor:
+        """The value in memory: in `dtype`, or else in whichever type it has."""
+        if not isinstance(x.waiting, Pass):
+            x.waiting = Pass(self._product([x.waiting[0]], x.waiting[1])[0])
+        if dtype == "fp32" and x.wide:
+            return x.wide
+        if x.waiting.stages or dtype not in (None, x.waiting.x.dtype):
+            out = Tensor.new(x.waiting.x.width, dtype or ("fp32" if x.in_stream else self._half))
+            copy = Tensor.new(out.width, "fp32") if x.in_stream and x.waiting.stages and out.dtype != "fp32" else None
+            self.calls.append(x.waiting.launch(out, copy))
+            x.wide = copy or (x.waiting.x if x.waiting.x.dtype == "fp32" and not x.waiting.stages else None)
+            x.waiting = Pass(out)
+        return x.waiting.x
 
-    def _fixed(self, values: Array, dtype: str = "fp32", divisors: Array | None = None) -> Tensor:
-        """Streams a (mapped) array to the device."""
-        step = max(1, _BLOCK_VALUES * len(values) // values.size)
-        parts = (slice(start, start + step) for start in range(0, len(values), step))
-        blocks = (narrowed(values[p] if divisors is None else values[p] / divisors[p, None], dtype) for p in parts)
-        return Tensor(self._store(blocks, len(values)), dtype, values.shape[-1])
+    def _then(self, x: Value, stage: str, setting: Any, size: int | None = None) -> Value:
+        if x.shared or not isinstance(x.waiting, Pass) or not x.waiting.accepts(stage, size):
+            tensor = self.ready(x)
+            before = Pass(x.wide or tensor)
+        else:
+            before = x.waiting
+        return Value(replace(before, size=size or before.size, **{stage: setting}))
 
-    def _weight(self, name: str | None, dtype: str = "fp32") -> Tensor | None:
-        return None if name is None else self._once((name, dtype), lambda: self._fixed(self._weights[name], dtype))
-
-    def by_rows(
-        self,
-        kernel: Any,
-        width: int,
-        *tensors: Tensor | None,
-        whole: bool = False,
-        each: int = 1,
-        **constants: Hashable,
-    ) -> None:
-        """With `whole`, a program sees all of a row. Each token has `each` rows."""
-        block = _power_of_two(width) if whole else min(_power_of_two(width), 256)
+    def _by_rows(self, kernel: Any, width: int, *tensors: Tensor | None, **constants: Hashable) -> None:
+        block = power_of_two(width)
         count = min(ROW_MULTIPLE, max(1, 4096 // block))
         constants |= {"WIDTH": width, "ROWS": count, "BLOCK": block}
-        self.calls.append(
-            Launch(kernel, tensors, constants, lambda sizes: (sizes.rows * each // count, -(-width // block)), 8)
-        )
-
-    def _elementwise(
-        self, dtype: str, x: Tensor, factor: Tensor | None = None, addend: Tensor | None = None, function: str = ""
-    ) -> Tensor:
-        out = Tensor.new(x.width, dtype)
-        self.by_rows(rows.elementwise, x.width, out, x, factor, addend, FUNCTION=function)
-        return out
-
-    def _as_half(self, x: Value) -> Tensor:
-        tensor = self.ready(x)
-        return tensor if tensor.dtype == self._half else self._once(x, lambda: self._elementwise(self._half, tensor))
+        self.calls.append(Launch(kernel, tensors, constants, lambda sizes: (sizes.rows // count,), 8))
 
     def embed(self, op: ops.Embed) -> Value:
         out = Tensor.new(op.width, "fp32")  # the table stays fp32: rounding it costs more than all else
-        self.by_rows(rows.gather, op.width, out, self._weight(op.table), Tensor(op.index, "i32"))
-        return Value(out)
+        self._by_rows(rows.gather, op.width, out, self._constants.named(op.table), Tensor(op.index, "i32"))
+        return Value(Pass(out))
 
     def linear(self, op: ops.Linear, x: Value) -> Value:
-        out, inputs, bias = Tensor.new(op.width, self._half), self._as_half(x), self._weight(op.bias, self._half)
-        if self._fp8 and op.width >= 64 and op.width % 16 == inputs.width % 16 == 0:
-            rounded, row_scales = self._once((x, FP8), lambda: self._quantise(inputs))
-            stored = self._weights[op.weight]
-            scales = np.maximum(np.maximum(stored.max(axis=1), -stored.min(axis=1)), 1e-20) / FP8_LARGEST
-            self.calls.append(
-                Product((out, rounded, self._fixed(stored, FP8, scales), bias, row_scales, self._fixed(scales)))
-            )
+        """Products that share their input are done as one."""
+        inputs, siblings = self.ready(x, self._half), self._siblings[op.inputs]
+        if len(siblings) < 2:
+            return Value((op, inputs))
+        if id(op) not in self._projected:
+            self._projected |= zip(map(id, siblings), self._product(siblings, inputs), strict=True)
+        return Value(Pass(self._projected[id(op)]))
+
+    def _product(self, parts: Sequence[ops.Linear], x: Tensor, residual: Tensor | None = None) -> list[Tensor]:
+        """Rows of zeros keep each of several parts aligned to 16 bytes, and their whole to a cache line."""
+        starts = np.cumsum([0, *(round_up(op.width, 8) for op in parts)]).tolist()
+        starts[-1] = round_up(starts[-1], 64) if parts[1:] else parts[0].width
+        matrices, biases = [], []
+        for op, room in zip(parts, np.diff(starts), strict=True):
+            matrices += [self._weights[op.weight], np.zeros((room - op.width, x.width), np.float32)]
+            biases.append(np.pad(self._weights[op.bias], (0, room - op.width)) if op.bias else np.zeros(room))
+        send, out = self._constants.send, Tensor.new(starts[-1], "fp32" if residual else self._half)
+        bias = (
+            send(biases, "fp32" if residual and not self._fp8 else self._half) if any(op.bias for op in parts) else None
+        )
+        if self._fp8 and out.width >= 64 and out.width % 16 == x.width % 16 == 0:
+            rounded, row_scales = Tensor.new(x.width, FP8), Tensor.new(1, "fp32")
+            self._by_rows(rows.quantise, x.width, rounded, row_scales, x, STRIDE=x.stride)
+            scales = send([fp8_scales(matrix) for matrix in matrices])
+            self.calls.append(Product(out, rounded, send(matrices, FP8), residual, bias, row_scales, scales))
         else:
-            self.calls.append(
-                Product((out, inputs, self._fixed(self._weights[op.weight], self._half), bias, None, None))
-            )
-        return Value(out)
-
-    def _quantise(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        out, scales = Tensor.new(x.width, FP8), Tensor.new(1, "fp32")
-        self.by_rows(rows.quantise, x.width, out, scales, x, whole=True)
-        return out, scales
-
-    def norm(self, op: ops.Norm, x: Value) -> Value:
-        out = Value(
-            Tensor.new(op.width, self._half), Tensor.new(op.width, "fp32") if id(op) in self._in_stream else None
-        )
-        total, terms = None, x.terms if x.tensor is None else None
-        if terms:
-            x.tensor = total = Tensor.new(op.width, "fp32")
-        tensors = (
-            out.tensor,
-            out.wide,
-            total,
-            *(terms or (self.ready(x), None)),
-            self._weight(op.weight),
-            self._weight(op.bias),
-        )
-        self.by_rows(
-            rows.norm, op.size, *tensors, whole=True, each=op.width // op.size, CENTRE=op.centre, EPSILON=op.epsilon
-        )
-        return out
-
-    def activation(self, op: ops.Activation, x: Value) -> Value:
-        return Value(gate=(self.ready(x), op.function))
+            self.calls.append(Product(out, x, send(matrices, self._half), residual, bias))
+        return [out.columns(start, op.width) for start, op in zip(starts, parts, strict=False)]
 
     def add(self, op: ops.Add, x: Value, y: Value) -> Value:
-        return Value(terms=(x.wide or self.ready(x), y.wide or self.ready(y)))
+        if not isinstance(y.waiting, Pass) and not y.shared:  # the product adds as it writes
+            return Value(Pass(self._product([y.waiting[0]], y.waiting[1], self.ready(x, "fp32"))[0]))
+        return self._then(y, "addend", self.ready(x, "fp32"))
+
+    def norm(self, op: ops.Norm, x: Value) -> Value:
+        norm = RunNorm(self._constants.named(op.weight), self._constants.named(op.bias), op.centre, op.epsilon)
+        return self._then(x, "norm", norm, op.size)
+
+    def activation(self, op: ops.Activation, x: Value) -> Value:
+        return self._then(x, "function", op.function)
 
     def multiply(self, op: ops.Multiply, x: Value, y: Value) -> Value:
-        gated, other = (x, y) if x.gate else (y, x)
-        source, function = gated.gate or (self.ready(gated), "")
-        return Value(self._elementwise(self._half, source, factor=self.ready(other), function=function))
+        if isinstance(y.waiting, Pass) and y.waiting.stages == ["function"]:
+            return self._then(x, "factor", (y.waiting.x, y.waiting.function))
+        return self._then(x, "factor", (self.ready(y), None))
 
     def rotary(self, op: ops.Rotary, x: Value) -> Value:
-        out, key = Tensor.new(op.width, self._half), (op.rotated, op.theta)
-        turns = self._once(key, lambda: self._fixed(ops.rotary_table(*key, self._positions)))
-        tensors = (out, self.ready(x), Tensor("position", "i32"), turns)
-        self.by_rows(rows.rotary, op.width, *tensors, SIZE=op.head_size, ROTATED=op.rotated)
-        return Value(out)
+        return self._then(x, "turns", self._constants.turns(op.rotated, op.theta), op.head_size)
 
     def causal_convolution(self, op: ops.CausalConvolution, x: Value) -> Value:
-        out, by_lag = Tensor.new(op.width, self._half), self._weights[op.weight][:, 0, ::-1].T
-        tensors = (out, self.ready(x), Tensor("position", "i32"), self._fixed(by_lag))
-        self.by_rows(rows.causal_convolution, op.width, *tensors, TAPS=len(by_lag))
-        return Value(out)
+        by_lag = self._weights[op.weight][:, 0, ::-1].T
+        return self._then(x, "taps", (self._constants.send([by_lag]), len(by_lag)))
 
     def _tiles(self, size: int) -> Tensor:
         self.tile_sizes.add(size)
         return Tensor(f"tiles{size}", "i32")
 
-    def attention(self, op: ops.Attention, *inputs: Value) -> Value:
-        out, block = Tensor.new(op.width, self._half), _power_of_two(op.head_size)
-        # Sized for the 99 kB of shared memory that sm_89 allows.
-        queries, keys = (
-            128 if block <= 128 and op.window is None and not op.relative else 64,
-            64 if block <= 128 else 32,
-        )
-        constants: dict[str, Hashable] = {
-            "HEADS": op.heads,
-            "KEY_HEADS": op.key_heads,
-            "SIZE": op.head_size,
-            "WINDOW": op.window,
-        }
-        reach = self._weights[op.relative].shape[1] // 2 if op.relative else 0
-        constants |= {"REACH": reach, "QUERIES": queries, "KEYS": keys, "BLOCK": block}
-        tensors = (
-            out,
-            *map(self._as_half, inputs),
-            self._tiles(queries),
-            self._weight(op.slopes),
-            self._weight(op.relative),
-        )
-        warps = 8 if queries * block >= 8192 else 4
+    def attention(self, op: ops.Attention, q: Value, *others: Value) -> Value:
+        own = q.waiting
+        if not (isinstance(own, Pass) and own.size == op.head_size and set(own.stages) <= {"norm", "turns"}):
+            own = Pass(self.ready(q))
+        out, (k, v) = Tensor.new(op.width, self._half), (self.ready(x, self._half) for x in others)
+        (tensors, constants), tile = own.head_arguments(), attention_tiles(op, self._capability)
+        constants |= {"Q_STRIDE": own.x.stride, "K_STRIDE": k.stride, "V_STRIDE": v.stride}
+        constants |= {"HEADS": op.heads, "KEY_HEADS": op.key_heads, "SIZE": op.head_size, "WINDOW": op.window}
+        constants |= {"QUERIES": tile.queries, "KEYS": tile.keys, "BLOCK": power_of_two(op.head_size)}
+        constants["REACH"] = self._weights[op.relative].shape[1] // 2 if op.relative else 0
+        biases = map(self._constants.named, (op.slopes, op.relative))
+        tensors = (out, own.x, k, v, self._tiles(tile.queries), *biases, *tensors)
         self.calls.append(
-            Launch(attention.attend, tensors, constants, lambda sizes: (sizes.tiles(queries), op.heads), warps)
+            Launch(
+                attention.attend,
+                tensors,
+                constants,
+                lambda sizes: (sizes.tiles(tile.queries), op.heads),
+                tile.warps,
+                tile.stages,
+            )
         )
-        return Value(out)
+        return Value(Pass(out))
 
     def gated_delta(self, op: ops.GatedDelta, *inputs: Value) -> Value:
-        q, k, v, a, b = map(self.ready, inputs)
-        out, strip = Tensor.new(op.width, self._half), min(32, _power_of_two(op.value_size))
-        prepared = [Tensor.new(op.heads * width, "fp32") for width in (_CHUNK, _CHUNK, 2)]
-        rates = self._fixed(np.concatenate([-np.exp(self._weights[op.log_rate]), self._weights[op.rate_bias]]))
-        shape: dict[str, Hashable] = {
-            "HEADS": op.heads,
-            "KEY_HEADS": op.key_heads,
-            "SIZE": op.key_size,
-            "CHUNK": _CHUNK,
-        }
-        shape["BLOCK"] = _power_of_two(op.key_size)
+        # x / sqrt(Σx² + ε) is an RMS norm with a weight of size^-½.
+        unit = RunNorm(self._constants.send([np.full(op.key_size, op.key_size**-0.5)]), None, False, 1e-6 / op.key_size)
+        q, k = (self.ready(self._then(x, "norm", unit, op.key_size), self._half) for x in inputs[:2])
+        v, a, b = map(self.ready, inputs[2:])
+        out, strip = Tensor.new(op.width, self._half), min(64, power_of_two(op.value_size))
+        prepared = [*(Tensor.new(op.heads * _CHUNK, self._half) for _ in "wr"), Tensor.new(2 * op.heads, "fp32")]
+        rates = self._constants.send([-np.exp(self._weights[op.log_rate]), self._weights[op.rate_bias]])
+        shape: dict[str, Hashable] = {"HEADS": op.heads, "KEY_HEADS": op.key_heads, "SIZE": op.key_size}
+        shape |= {"CHUNK": _CHUNK, "BLOCK": power_of_two(op.key_size)}
         self.calls += [
             Launch(
                 delta_rule.prepare_chunks,
                 (*prepared, q, k, a, b, rates, self._tiles(_CHUNK)),
-                shape | {"LEVELS": _CHUNK.bit_length() - 1},
-                lambda sizes: (sizes.tiles(_CHUNK), op.heads),
+                shape | {"LEVELS": _CHUNK.bit_length() - 1, "A_STRIDE": a.stride, "B_STRIDE": b.stride},
+                lambda sizes: (sizes.tiles(_CHUNK) * op.heads,),
             ),
             Launch(
                 delta_rule.carry_state,
                 (out, *prepared, q, k, v, Tensor("boundaries", "i32")),
-                shape | {"VALUE_SIZE": op.value_size, "STRIP": strip},
-                lambda sizes: (sizes.sequences, op.heads, -(-op.value_size // strip)),
-                warps=8,
+                shape
+                | {
+                    "VALUE_SIZE": op.value_size,
+                    "V_STRIDE": v.stride,
+                    "STRIP": strip,
+                    "STAGES": carry_stages(self._capability),
+                },
+                lambda sizes: (op.heads * -(-op.value_size // strip), sizes.sequences),
             ),
         ]
-        return Value(out)
+        return Value(Pass(out))
 
     def span_means(self, states: Tensor) -> Launch:
         """Its sizes count spans as rows."""
@@ -234,14 +207,8 @@ class Steps(ops.Interpreter[Value]):
         return Launch(rows.span_mean, tensors, constants, lambda sizes: (sizes.rows, -(-width // 128)))
 
     def head(self, head: ops.Head, hidden_size: int) -> None:
-        projected = self.ready(self.chain(head.layers, Value(Tensor("means", "fp32", hidden_size))))
+        projected = self.ready(self.chain(head.layers, Value(Pass(Tensor("means", "fp32", hidden_size)))))
         outputs = (Tensor("float32", "fp32"), Tensor("int8", "i8"), Tensor("finite", "i8"))
-        self.by_rows(
-            rows.finish,
-            projected.width,
-            *outputs,
-            projected,
-            Tensor("keep", "fp32"),
-            whole=True,
-            NATIVE=head.native_int8,
+        self._by_rows(
+            rows.finish, projected.width, *outputs, projected, Tensor("keep", "fp32"), NATIVE=head.native_int8
         )

@@ -2,9 +2,18 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 # The interpreter neither rounds to nearest when it narrows nor multiplies bf16 correctly.
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def await_inputs(CHAINED: tl.constexpr):
+    """Every kernel's first step. A chained kernel is launched before the one ahead of it has finished."""
+    if CHAINED:
+        gdc_wait()
+        gdc_launch_dependents()
 
 
 @triton.jit
@@ -28,10 +37,10 @@ def store(pointers, x, mask):
 
 
 @triton.jit
-def dot(a, b):
+def dot(a, b, onto=None):
     if INTERPRETED:
         a, b = a.to(tl.float32), b.to(tl.float32)
-    return tl.dot(a, b)
+    return tl.dot(a, b, onto)
 
 
 @triton.jit
@@ -42,8 +51,7 @@ def row_numbers(ROWS: tl.constexpr):
 
 @triton.jit
 def sigmoid(x):
-    small = tl.exp(-tl.abs(x))
-    return tl.where(x < 0, small, 1.0) / (1 + small)
+    return 1 / (1 + tl.exp(-x))
 
 
 @triton.jit
