@@ -89,6 +89,11 @@ class FakeDriver:
 
         self.enqueue(stream, wait)
 
+    def _cuEventSynchronize(self, event):
+        stream, marker = self.events[event]
+        while marker in self.queues[stream]:
+            self.queues[stream].popleft()()
+
     def _cuStreamSynchronize(self, stream):
         while self.queues[stream]:
             self.queues[stream].popleft()()

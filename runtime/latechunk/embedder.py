@@ -1,9 +1,8 @@
 """The public entry point."""
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, repeat
 from typing import TypeAlias, Unpack
 
 import numpy as np
@@ -14,15 +13,17 @@ from latechunk.documents import DocumentLike, EmbeddedDocument
 from latechunk.errors import DocumentError
 from latechunk.loading import Declarations, find_bundle
 from latechunk.options import Options, Settings
-from latechunk.planning import Planning, checked_iterable, raising
+from latechunk.overlapping import overlapped
+from latechunk.planning import Planning, Unplanned, checked_iterable, raising, read_groups
 from latechunk.running import run_plans
 from latechunk.text.plans import Plan
 from latechunk.vectors import DTYPES
 from latechunk.weights import Array
 
-# Documents are read ahead in groups of this many batches. A killed corpus job loses one group, and a GPU
-# needs several batches to overlap its copies.
-_BATCHES_AHEAD_ON_CPU, _BATCHES_AHEAD_ON_GPU = 2, 8
+# Documents are read ahead in groups of this many batches. A killed corpus job loses the groups in progress,
+# and a GPU that pads its batches needs many documents to sort by length.
+_BATCHES_AHEAD_ON_CPU, _BATCHES_AHEAD_ON_GPU, _PADDED_BATCHES_AHEAD_ON_GPU = 2, 1, 8
+_GROUPS_AT_ONCE = 4
 _CHARACTERS_A_TOKEN = 4
 
 Group: TypeAlias = list[Plan | DocumentError]
@@ -32,7 +33,8 @@ class Embedder(Planning):
     """A model on one back end. Make one with `Embedder.load`; threads may share it."""
 
     def __init__(self, backend: Backend) -> None:
-        batches = _BATCHES_AHEAD_ON_GPU if backend.on_gpu else _BATCHES_AHEAD_ON_CPU
+        on_gpu = _PADDED_BATCHES_AHEAD_ON_GPU if backend.budget.padded else _BATCHES_AHEAD_ON_GPU
+        batches = on_gpu if backend.on_gpu else _BATCHES_AHEAD_ON_CPU
         super().__init__(backend.bundle, batches * backend.budget.tokens * _CHARACTERS_A_TOKEN)
         self.backend = backend
 
@@ -54,7 +56,7 @@ class Embedder(Planning):
 
     def stream(self, documents: Iterable[DocumentLike], **settings: Unpack[Settings]) -> Iterator[EmbeddedDocument]:
         """As `embed`, lazily and in order. A bad document raises after all before it were yielded."""
-        groups = self.run_groups(checked_iterable(documents, "documents"), self.options(**settings))
+        groups = self.run_groups(checked_iterable(documents, "documents"), self.options(**settings), start_small=True)
         return raising(outcome for _, outcomes in groups for outcome in outcomes)
 
     def embed_queries(self, queries: Iterable[str], dtype: str = "float32", dimensions: int | None = None) -> Array:
@@ -64,28 +66,25 @@ class Embedder(Planning):
         return np.concatenate([empty, *run_plans(self.backend, self.plan_queries(queries), "query", options)])
 
     def run_groups(
-        self, documents: Iterable[DocumentLike], options: Options
+        self, documents: Iterable[DocumentLike], options: Options, start_small: bool = False
     ) -> Iterator[tuple[Group, list[EmbeddedDocument | DocumentError]]]:
-        """Each group's plans with their outcomes. A bad document gives its error, and the rest go on."""
-        groups = self.plan_groups(documents, options)
+        """Each group's plans with their outcomes. A bad document gives its error, and the rest go on.
+
+        `start_small` sets a GPU to work sooner. Without it, a job resumed after any group forms the same batches.
+        """
+
+        def outcomes(unplanned: Unplanned) -> tuple[Group, list[EmbeddedDocument | DocumentError]]:
+            return (group := self.plan_group(unplanned, options)), self._run(group, options)
+
+        def size(unplanned: Unplanned) -> float:
+            return sum(len(item[1].text) for item in unplanned if isinstance(item, tuple)) / full
+
+        full = self._characters_ahead
         if not self.backend.on_gpu:  # the model needs every core
-            yield from ((group, self._run(group, options)) for group in groups)
-            return
-        # The caller's iterable stays on the caller's thread, which tokenises while the GPU works.
-        running: deque[tuple[Group, Future[list[EmbeddedDocument | DocumentError]]]] = deque()
-        with ThreadPoolExecutor(1) as runner:
-            while True:
-                try:
-                    group = next(groups)
-                except Exception as end:
-                    yield from ((group, outcomes.result()) for group, outcomes in running)
-                    if isinstance(end, StopIteration):
-                        return
-                    raise
-                running.append((group, runner.submit(self._run, group, options)))
-                if len(running) > 1:
-                    group, outcomes = running.popleft()
-                    yield group, outcomes.result()
+            return map(outcomes, read_groups(documents, repeat(full)))
+        # Several groups are tokenised while the GPU runs another.
+        sizes = chain((full // 4, full // 2) if start_small and not self.backend.budget.padded else (), repeat(full))
+        return overlapped(outcomes, read_groups(documents, sizes), _GROUPS_AT_ONCE, size)
 
     def _run(self, group: Group, options: Options) -> list[EmbeddedDocument | DocumentError]:
         vectors = iter(run_plans(self.backend, [plan for plan in group if isinstance(plan, Plan)], "document", options))

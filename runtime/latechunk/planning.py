@@ -1,7 +1,8 @@
 """Planning for one bundle: checking the caller's input and reading it ahead in groups."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar, Unpack
+from itertools import repeat
+from typing import TypeAlias, TypeVar, Unpack
 
 from latechunk.bundle import TOKENIZER, Bundle
 from latechunk.documents import Document, DocumentLike, as_document, check_text
@@ -14,6 +15,7 @@ from latechunk.text.tokens import TextTokenizer
 _DOCUMENTS_AHEAD = 1024
 
 Item = TypeVar("Item")
+Unplanned: TypeAlias = list[tuple[str, Document] | DocumentError]
 
 
 class Planning:
@@ -49,15 +51,19 @@ class Planning:
 
     def plan_groups(self, documents: Iterable[DocumentLike], options: Options) -> Iterator[list[Plan | DocumentError]]:
         """Lazily, enough documents at a time to fill several batches. A bad document gives its error."""
+        return (self.plan_group(group, options) for group in read_groups(documents, repeat(self._characters_ahead)))
+
+    def plan_group(self, group: Unplanned, options: Options) -> list[Plan | DocumentError]:
         planner = Planner(self.bundle.recipe, self._tokenizer, options)
-        for group in _groups(checked_iterable(documents, "documents"), self._characters_ahead):
-            plans = planner.documents([item for item in group if not isinstance(item, DocumentError)])
-            yield [item if isinstance(item, DocumentError) else next(plans) for item in group]
+        plans = planner.documents([item for item in group if not isinstance(item, DocumentError)])
+        return [item if isinstance(item, DocumentError) else next(plans) for item in group]
 
 
-def _groups(items: Iterable[object], most_characters: int) -> Iterator[list[tuple[str, Document] | DocumentError]]:
-    group: list[tuple[str, Document] | DocumentError] = []
-    characters = 0
+def read_groups(items: Iterable[object], sizes: Iterator[int]) -> Iterator[Unplanned]:
+    """Checked and named documents, in groups of about as many characters as each of `sizes` in turn."""
+    group: Unplanned = []
+    characters, most_characters = 0, next(sizes)
+    items = checked_iterable(items, "documents")
     try:
         for number, item in enumerate(items):
             name = f"document {item.id!r}" if isinstance(item, Document) and item.id else f"document {number}"
@@ -69,7 +75,7 @@ def _groups(items: Iterable[object], most_characters: int) -> Iterator[list[tupl
                 group.append(DocumentError(f"{name}: {error}"))
             if characters >= most_characters or len(group) >= _DOCUMENTS_AHEAD:
                 yield group
-                group, characters = [], 0
+                group, characters, most_characters = [], 0, next(sizes)
     except Exception:  # the caller's iterable failed: what it had given is still embedded
         yield group
         raise

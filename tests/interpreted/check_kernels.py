@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from latechunk import operations as ops
-from latechunk.backends.cuda.backend import Calls, bucket
+from latechunk.backends.cuda.backend import Calls
 from latechunk.backends.cuda.calls import FP8, STORAGE, Sizes, Tensor, narrowed, widened
 from latechunk.backends.cuda.constants import Constants
+from latechunk.backends.cuda.indices import bucket
 from latechunk.backends.cuda.interpreter import HostDevice, view
 from latechunk.backends.cuda.passes import Pass
 from latechunk.backends.cuda.steps import Steps, Value
@@ -72,8 +73,8 @@ def run(precision, inputs, build):
     given = {f"tiles{n}": upload(tile_table(LENGTHS, n), sizes.tiles(n), "i32") for n in steps.tile_sizes}
     given |= {"token": upload(BATCH.ids, sizes.rows, "i32"), "position": upload(BATCH.positions, sizes.rows, "i32")}
     given["boundaries"] = upload(np.cumsum([0, *LENGTHS]), sizes.sequences + 1, "i32", TOKENS)
-    given |= {"spans": upload(BATCH.spans, 3, "i32"), "means": device.reserve(0, "means", 12 * out.width)}
-    arena = device.arena("arena", calls.row_bytes * sizes.rows), sizes.rows
+    given |= {"spans": upload(BATCH.spans, 3, "i32"), "means": device.reserve("means", 12 * out.width)}
+    arena = device.reserve("arena", calls.row_bytes * sizes.rows), sizes.rows
     calls.run(calls.calls, sizes, arena, given)
     calls.run([calls.after], Sizes(3), arena, given)
     address = arena[0] + calls._offsets[out.place] * sizes.rows

@@ -82,7 +82,7 @@ def _bench(arguments: argparse.Namespace, model: str | Path, checkpoint: Path | 
     gpu = any(engine.on_gpu for engine in chosen)
     reference = engines.Engine("pytorch-cuda" if gpu else "pytorch", "fp32")
     chosen = list(dict.fromkeys([*chosen, reference]))
-    corpus = [Document(each.text) for each in read_documents(arguments)] or built_in_corpus()
+    corpus = [Document(each.text) for each in read_documents(arguments)] or built_in_corpus(gpu)
 
     bundle = find_bundle(model, declarations(arguments))
     checkpoint = checkpoint or source_checkpoint(bundle, arguments.checkpoint)

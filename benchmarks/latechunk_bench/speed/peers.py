@@ -5,6 +5,8 @@ length-sorted batches, and pays only for its model and a mean.
 """
 
 import os
+import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -36,6 +38,7 @@ class Peer(Backend):
         self.budget = Budget(16_384 if engine.on_gpu else 2048, 256, padded=True)
         self._load = cache(load)
         self._load("document")
+        self._lock = threading.Lock()  # on a GPU, several groups of documents are in progress
 
     @classmethod
     def check_available(cls) -> None:
@@ -49,7 +52,9 @@ class Peer(Backend):
         for batch in batches:
             ids, spans = batch.padded()
             mask = (np.arange(ids.shape[1]) < batch.lengths[:, None]).astype(np.int64)
-            yield self.head(means(ids, mask, spans), output, dimensions)
+            with self._lock:
+                pooled = means(ids, mask, spans)
+            yield self.head(pooled, output, dimensions)
 
     def head(self, means: Array, output: Output, dimensions: int) -> Rows:
         projected = means
@@ -66,6 +71,8 @@ def open_peer(engine: Engine, setup: Setup) -> Backend:
 
 
 def _pytorch(engine: Engine, setup: Setup, bundle: Bundle, role: Role) -> Means:
+    if engine.precision == "fp32" or not engine.on_gpu:
+        sys.modules["fla"] = None  # type: ignore[assignment]  # its kernels need a GPU, and would round the reference
     import torch
 
     from latechunk_bench.reference.backbones import load_model
@@ -96,7 +103,7 @@ def _pytorch(engine: Engine, setup: Setup, bundle: Bundle, role: Role) -> Means:
             for parameter in model.parameters():  # rotary rates are buffers, and stay fp32
                 parameter.data = parameter.data.bfloat16()
         if engine.runtime.endswith("compiled"):
-            model = torch.compile(model, dynamic=True)
+            _compile_layers(model)
 
         def states(ids: Any, mask: Any) -> Any:
             return model(input_ids=ids, attention_mask=mask).last_hidden_state
@@ -108,9 +115,23 @@ def _pytorch(engine: Engine, setup: Setup, bundle: Bundle, role: Role) -> Means:
                 None if mask.all() and engine.runtime != "sentence-transformers" else torch.from_numpy(mask).to(device)
             )
             hidden = states(torch.from_numpy(ids).to(device), padding).flatten(0, 1)
-            return torch.stack([hidden[a:b].mean(0, dtype=torch.float32) for a, b in spans.tolist()]).cpu().numpy()
+            sizes = spans[:, 1] - spans[:, 0]
+            firsts = sizes.cumsum() - sizes
+            members = np.arange(sizes.sum()) + np.repeat(spans[:, 0] - firsts, sizes)
+            members, firsts = (torch.from_numpy(each).to(device) for each in (members, firsts))
+            return torch.nn.functional.embedding_bag(members, hidden.float(), firsts, mode="mean").cpu().numpy()
 
     return means
+
+
+def _compile_layers(model: Any) -> None:
+    """Like layers share their compiled code. The whole model would be compiled anew for each form of batch."""
+    import torch
+
+    torch._dynamo.config.recompile_limit = 64
+    for layers in [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]:
+        for layer in layers:
+            layer.compile(dynamic=True)
 
 
 def _exported(setup: Setup, name: str) -> str:

@@ -10,6 +10,7 @@ from latechunk.bundle import Bundle
 from latechunk.documents import Document
 from latechunk.planning import Planning
 from latechunk.text.plans import Plan
+from latechunk.weights import Array
 from latechunk_bench.texts import text_of_length
 
 _QUERIES = 100
@@ -29,6 +30,11 @@ class Workload:
 
 def _size(bundle: Bundle, plans: Sequence[Plan]) -> tuple[int, float]:
     lengths = np.array([len(window.ids) for plan in plans for window in plan.windows], np.float64)
+    return int(lengths.sum()), arithmetic(bundle, lengths)
+
+
+def arithmetic(bundle: Bundle, lengths: Array) -> float:
+    """Multiplications and additions in the products and attention of sequences of these lengths."""
     total = 0.0
     for op in bundle.program.encoders["document"]:
         if isinstance(op, ops.Linear):
@@ -36,7 +42,7 @@ def _size(bundle: Bundle, plans: Sequence[Plan]) -> tuple[int, float]:
         elif isinstance(op, ops.Attention):
             keys = lengths if op.window is None else np.minimum(lengths, 2 * op.window + 1)
             total += 4 * op.width * (lengths * keys).sum()
-    return int(lengths.sum()), total
+    return total
 
 
 def make_workloads(planner: Planning, corpus: list[Document], shapes: Sequence[tuple[int, int]]) -> list[Workload]:

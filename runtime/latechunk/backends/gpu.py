@@ -1,6 +1,7 @@
 """The CUDA driver: the device, its memory and its streams. Every call's status is checked."""
 
 import ctypes
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,6 +12,9 @@ import numpy as np
 
 from latechunk.errors import LatechunkError, require
 from latechunk.weights import Array
+
+# Waiting for the whole device is an error while any thread records a graph.
+CAPTURING = threading.RLock()
 
 
 class OutOfMemory(LatechunkError):
@@ -64,6 +68,11 @@ class Gpu:
             self._context = self.call("cuDevicePrimaryCtxRetain", self._device)
         self.call("cuCtxSetCurrent", self._context)
 
+    def synchronise(self) -> None:
+        self.enter()
+        with CAPTURING:
+            self.call("cuCtxSynchronize")
+
     def stream(self) -> int:
         return int(self.call("cuStreamCreate", self.driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
 
@@ -105,9 +114,14 @@ class Buffer:
 
 
 def _free(gpu: Gpu, address: int, pinned: bool) -> None:
-    gpu.enter()
-    gpu.call("cuCtxSynchronize")  # queued work may still use it
-    gpu.call("cuMemFreeHost" if pinned else "cuMemFree", address)
+    with CAPTURING:
+        gpu.synchronise()  # queued work may still use it
+        gpu.call("cuMemFreeHost" if pinned else "cuMemFree", address)
+
+
+def roomy(size: int) -> int:
+    """Growing a buffer waits for the device, so it should be rare."""
+    return 1 << max(0, size - 1).bit_length()
 
 
 class Transfer:
@@ -117,9 +131,8 @@ class Transfer:
         self._gpu, self.device, self._host = gpu, Buffer(gpu), Buffer(gpu, pinned=True)
 
     def reserve(self, size: int) -> int:
-        rounded = 1 << max(0, size - 1).bit_length()  # growing waits for the device, so it should be rare
-        self._host.reserve(rounded)
-        return self.device.reserve(rounded)
+        self._host.reserve(roomy(size))
+        return self.device.reserve(roomy(size))
 
     def upload(self, values: Array, stream: int) -> int:
         address = self.reserve(values.nbytes)

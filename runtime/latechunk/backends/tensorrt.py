@@ -103,8 +103,7 @@ class TensorRt(Backend):
             return joined([self._launch("head", 0, {"means": b}, self._slots[0], output, dimensions)() for b in blocks])
 
     def _begin(self) -> None:
-        self._gpu.enter()
-        self._gpu.call("cuCtxSynchronize")  # an interrupted call may have left work on the slots
+        self._gpu.synchronise()  # an interrupted call may have left work on the slots
         self._library.log.clear()
 
     def _profile(self, batch: Batch) -> int | None:

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from latechunk.backends.arena import Activations, place, round_up
-from latechunk.backends.base import Backend, Output, Rows, cut_rows, half_precision, keep_mask
+from latechunk.backends.base import Backend, Output, Rows, cut_rows, finish_on_host, half_precision, keep_mask
 from latechunk.backends.cuda.calls import ROW_MULTIPLE, Call, Sizes, Tensor
 from latechunk.backends.cuda.constants import Constants
 from latechunk.backends.cuda.device import Device
-from latechunk.backends.gpu import Gpu
+from latechunk.backends.cuda.indices import Indices, bucket, packed_indices
+from latechunk.backends.gpu import Gpu, roomy
 from latechunk.backends.pipeline import Collect, run_pipelined
-from latechunk.batching import Batch, Budget, tile_table
+from latechunk.batching import Batch, Budget
 from latechunk.bundle import Bundle, Variant
 from latechunk.errors import LatechunkError, require
 from latechunk.operations import Role
@@ -29,12 +30,6 @@ if TYPE_CHECKING:
 
 def _interpreted() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
-
-
-def bucket(batch: Batch) -> Sizes:
-    """Rows grow in steps of about a sixteenth, so that few graphs serve all batches with little waste."""
-    step = max(ROW_MULTIPLE, 1 << max(0, len(batch.ids).bit_length() - 5))
-    return Sizes(round_up(len(batch.ids), step), 1 << (len(batch.lengths) - 1).bit_length())
 
 
 class Calls:
@@ -104,84 +99,77 @@ class NativeCuda(Backend):
         return self._device.environment()
 
     def encode(self, batches: Sequence[Batch], role: Role, output: Output, dimensions: int) -> Iterator[Rows]:
-        with self._lock:
-            self._device.begin()
-            launch = partial(self._launch, self._encoder(self.bundle.program.encoder_for(role)), output, dimensions)
-            return iter(run_pipelined(batches, lambda batch: True, launch))
+        """The lock is held only to queue work, so that another thread's batch can wait on the device behind ours."""
+
+        def launch(batch: Batch, _: int) -> Collect:
+            sizes, indices = self._indices(encoder, batch)
+            spans = Sizes(round_up(len(batch.spans), ROW_MULTIPLE))
+            with self._lock:
+                arena, given = self._stage(encoder, sizes, indices)
+                # A graph holds addresses, so they are part of its key. Spans vary freely and stay outside it.
+                key = (encoder, sizes, arena, given["token"])
+                self._device.replay(key, lambda: encoder.run(encoder.calls, sizes, arena, given))
+                given["means"] = self._device.reserve("means", roomy(4 * spans.rows * self.bundle.program.hidden_size))
+                encoder.run(list(filter(None, [encoder.after])), spans, arena, given)
+                return self._finish(given["means"], len(batch.spans), output, dimensions)
+
+        encoder = self._encoder(self.bundle.program.encoder_for(role))
+        return iter(run_pipelined(batches, lambda batch: True, launch))
 
     def head(self, means: Array, output: Output, dimensions: int) -> Rows:
+        padded = np.pad(means.astype(np.float32), [(0, -len(means) % ROW_MULTIPLE), (0, 0)])
         with self._lock:
             self._device.begin()
-            padded = np.pad(means.astype(np.float32), [(0, -len(means) % ROW_MULTIPLE), (0, 0)])
-            return self._finish(0, self._device.upload(0, "means", padded), len(means), output, dimensions)()
+            collect = self._finish(self._device.upload("means", padded), len(means), output, dimensions)
+        return collect()
 
     def kernel_seconds(self, batch: Batch) -> dict[str, float]:
         """Time in each kind of call. Every call is waited for, so short ones are overstated."""
-        seconds: Counter[str] = Counter()
+        seconds: dict[str, float] = defaultdict(float)
+        encoder = self._encoder("document")
+        sizes, indices = self._indices(encoder, batch)
         with self._lock:
-            self._device.begin()
-            encoder, sizes = self._encoder("document"), bucket(batch)
-            arena, given = self._stage(encoder, batch, 0)
+            arena, given = self._stage(encoder, sizes, indices)
             for call in encoder.calls:
-                self._device.begin()
+                self._device.wait()
                 began = time.perf_counter()
                 encoder.run([call], sizes, arena, given)
-                self._device.begin()
-                seconds[call.name] += time.perf_counter() - began  # type: ignore[assignment]
+                self._device.wait()
+                seconds[call.name] += time.perf_counter() - began
         return dict(seconds)
 
     def _encoder(self, role: Role) -> Calls:
         if role not in self._encoders:
-            steps = self._steps(self.precision)
-            states = steps.encoder(self.bundle.program.encoders[role])
-            self._encoders[role] = Calls(self._device, steps, steps.span_means(states))
-            self._device.begin()  # the weights have arrived
+            with self._lock:
+                if role not in self._encoders:
+                    steps = self._steps(self.precision)
+                    states = steps.encoder(self.bundle.program.encoders[role])
+                    calls = Calls(self._device, steps, steps.span_means(states))
+                    self._device.wait()  # the weights have arrived
+                    self._encoders[role] = calls
         return self._encoders[role]
 
-    def _stage(self, encoder: Calls, batch: Batch, slot: int) -> tuple[tuple[int, int], dict[str, int]]:
-        """Reserve the arena and upload the batch's indices, padded to its bucket."""
+    def _indices(self, encoder: Calls, batch: Batch) -> tuple[Sizes, Indices]:
         self.check_batch(batch)
-        sizes, ends = bucket(batch), batch.lengths.cumsum()
-        arena = self._device.arena("encoder", encoder.row_bytes * sizes.rows), sizes.rows
-        arrays = {
-            "token": (batch.ids, sizes.rows),
-            "position": (batch.positions, sizes.rows),
-            "boundaries": (
-                np.pad(np.concatenate([[0], ends]), (0, sizes.sequences - len(ends)), "edge"),
-                sizes.sequences + 1,
-            ),
-            **{f"tiles{n}": (tile_table(batch.lengths, n).ravel(), 3 * sizes.tiles(n)) for n in encoder.tile_sizes},
-            "spans": (batch.spans.ravel(), 2 * round_up(len(batch.spans), ROW_MULTIPLE)),
-        }
-        starts = np.cumsum([0, *(round_up(size, 4) for _, size in arrays.values())])
-        indices = np.zeros(starts[-1], np.int32)
-        for start, (values, _) in zip(starts, arrays.values(), strict=False):
-            indices[start : start + len(values)] = values
-        address = self._device.upload(slot, "indices", indices)
-        return arena, {name: address + 4 * int(start) for name, start in zip(arrays, starts, strict=False)}
+        return (sizes := bucket(batch)), packed_indices(batch, sizes, encoder.tile_sizes)
 
-    def _launch(self, encoder: Calls, output: Output, dimensions: int, batch: Batch, slot: int) -> Collect:
-        device, sizes, spans = self._device, bucket(batch), Sizes(round_up(len(batch.spans), ROW_MULTIPLE))
-        arena, given = self._stage(encoder, batch, slot)
-        given["means"] = device.reserve(slot, "means", 4 * spans.rows * self.bundle.program.hidden_size)
-        # A graph holds addresses, so they are part of its key. Spans vary freely and stay outside it.
-        device.queue(
-            slot, (encoder, sizes, arena, given["token"]), lambda: encoder.run(encoder.calls, sizes, arena, given)
-        )
-        device.queue(slot, None, lambda: encoder.run(list(filter(None, [encoder.after])), spans, arena, given))
-        return self._finish(slot, given["means"], len(batch.spans), output, dimensions)
+    def _stage(self, encoder: Calls, sizes: Sizes, indices: Indices) -> tuple[tuple[int, int], dict[str, int]]:
+        self._device.begin()
+        arena = self._device.reserve("encoder", encoder.row_bytes * sizes.rows), sizes.rows
+        address = self._device.upload("indices", indices.values)
+        return arena, {name: address + 4 * start for name, start in indices.starts.items()}
 
-    def _finish(self, slot: int, means: int, count: int, output: Output, dimensions: int) -> Collect:
+    def _finish(self, means: int, count: int, output: Output, dimensions: int) -> Collect:
         device, program, sizes = self._device, self.bundle.program, Sizes(round_up(count, ROW_MULTIPLE))
+        if output == "means":
+            wait = device.download({"means": ((count, program.hidden_size), "float32")})
+            return lambda: finish_on_host(self.bundle, rows := wait()[0], rows, output, dimensions)
         row_bytes = {"float32": 4 * program.dimensions, "int8": program.dimensions, "finite": 1}
-        given = {name: device.reserve(slot, name, size * sizes.rows) for name, size in row_bytes.items()}
-        given |= {"means": means, "keep": device.upload(slot, "keep", keep_mask(self.bundle, dimensions))}
-        arena = device.arena("head", self._head.row_bytes * sizes.rows), sizes.rows
-        device.queue(slot, None, lambda: self._head.run(self._head.calls, sizes, arena, given))
-        shape = (count, program.hidden_size if output == "means" else program.dimensions)
-        wait = device.download(
-            slot, {output: (shape, "int8" if output == "int8" else "float32"), "finite": ((count,), bool)}
-        )
+        given = {name: device.reserve(name, roomy(size * sizes.rows)) for name, size in row_bytes.items()}
+        given |= {"means": means, "keep": device.upload("keep", keep_mask(self.bundle, dimensions))}
+        arena = device.reserve("head", roomy(self._head.row_bytes * sizes.rows)), sizes.rows
+        self._head.run(self._head.calls, sizes, arena, given)
+        wait = device.download({output: ((count, program.dimensions), output), "finite": ((count,), bool)})
 
         def collect() -> Rows:
             values, finite = wait()

@@ -13,24 +13,26 @@ class Device(Protocol):
     def environment(self) -> dict[str, str]: ...
 
     def begin(self) -> None:
-        """Make the device current on this thread, with nothing left running."""
+        """Start queuing a batch from this thread. One thread at a time may be between here and `download`."""
+
+    def wait(self) -> None:
+        """Return when nothing is left running."""
 
     def store(self, blocks: Iterable[Array], rows: int) -> int:
         """Memory that lives as long as the device, filled from blocks of rows."""
 
-    def arena(self, name: str, size: int) -> int: ...
+    def reserve(self, name: str, size: int) -> int:
+        """Memory that every batch uses in its turn."""
 
-    def reserve(self, slot: int, name: str, size: int) -> int: ...
-
-    def upload(self, slot: int, name: str, values: Array) -> int: ...
+    def upload(self, name: str, values: Array) -> int: ...
 
     def prepare(self, call: Call) -> None:
         """Compile ahead of the first run."""
 
     def run(self, call: Call, addresses: list[int | None], sizes: Sizes) -> None: ...
 
-    def queue(self, slot: int, key: Hashable | None, work: Callable[[], None]) -> None:
-        """Run `work` after the slot's uploads. Work with a key seen before may be replayed instead."""
+    def replay(self, key: Hashable, work: Callable[[], None]) -> None:
+        """Run `work`, or a recording of it if the key was seen before."""
 
-    def download(self, slot: int, wanted: dict[str, tuple[tuple[int, ...], Any]]) -> Callable[[], list[Array]]:
+    def download(self, wanted: dict[str, tuple[tuple[int, ...], Any]]) -> Callable[[], list[Array]]:
         """Queue copies of named buffers, by shape and type. The function waits for them."""

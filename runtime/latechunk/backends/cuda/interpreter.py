@@ -60,7 +60,7 @@ class HostDevice:
 
     def __init__(self) -> None:
         _allow_run_time_ranges()
-        self._memory: dict[Hashable, Array] = {}
+        self._memory: dict[str, Array] = {}
 
     def environment(self) -> dict[str, str]:
         return {"device": "Triton's interpreter", "triton": triton.__version__}
@@ -68,21 +68,19 @@ class HostDevice:
     def begin(self) -> None:
         """Nothing here runs in the background."""
 
+    wait = begin
+
     def prepare(self, call: Call) -> None:
         """Nothing here is compiled."""
 
     def store(self, blocks: Iterable[Array], rows: int) -> int:
-        return self.upload(-1, str(len(self._memory)), np.concatenate(list(blocks)))
+        return self.upload(str(len(self._memory)), np.concatenate(list(blocks)))
 
-    def arena(self, name: str, size: int) -> int:
-        return self.reserve(-1, name, size)
+    def reserve(self, name: str, size: int) -> int:
+        return self.upload(name, np.full(size, 0xFF, np.uint8))  # NaN, so that a stray read shows
 
-    def reserve(self, slot: int, name: str, size: int) -> int:
-        self._memory[slot, name] = memory = np.full(size, 0xFF, np.uint8)  # NaN, so that a stray read shows
-        return memory.ctypes.data
-
-    def upload(self, slot: int, name: str, values: Array) -> int:
-        self._memory[slot, name] = memory = np.array(values, order="C")
+    def upload(self, name: str, values: Array) -> int:
+        self._memory[name] = memory = np.array(values, order="C")
         return memory.ctypes.data
 
     def run(self, call: Call, addresses: list[int | None], sizes: Sizes) -> None:
@@ -92,11 +90,11 @@ class HostDevice:
             pointers = [t and a and _Pointer(a, t.dtype) for t, a in zip(call.tensors, addresses, strict=True)]
             call.kernel[call.grid(sizes)](*pointers, **call.constants, CHAINED=False)
 
-    def queue(self, slot: int, key: Hashable | None, work: Callable[[], None]) -> None:
+    def replay(self, key: Hashable, work: Callable[[], None]) -> None:
         work()
 
-    def download(self, slot: int, wanted: dict[str, tuple[tuple[int, ...], Any]]) -> Callable[[], list[Array]]:
-        copies = [view(self._memory[slot, name].ctypes.data, *form).copy() for name, form in wanted.items()]
+    def download(self, wanted: dict[str, tuple[tuple[int, ...], Any]]) -> Callable[[], list[Array]]:
+        copies = [view(self._memory[name].ctypes.data, *form).copy() for name, form in wanted.items()]
         return lambda: copies
 
 

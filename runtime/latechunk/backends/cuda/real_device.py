@@ -1,18 +1,19 @@
 """A GPU: compiled kernels launched through the driver, and one CUDA graph for each bucket."""
 
 import ctypes
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from latechunk.backends.cuda.calls import Call, Launch, Product, Sizes
 from latechunk.backends.cuda.cublas import Products
-from latechunk.backends.gpu import Buffer, Gpu, Slot
-from latechunk.backends.pipeline import SLOTS
+from latechunk.backends.gpu import CAPTURING, Buffer, Gpu, roomy
 from latechunk.errors import LatechunkError
 from latechunk.weights import Array
 
@@ -39,14 +40,30 @@ def compile_kernel(launch: Launch, capability: int) -> Any:
     )
 
 
+class _Staging:
+    """Pinned host memory for one batch in flight, and the event that marks its end."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._buffers: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu, pinned=True))
+        self.done = gpu.event()
+
+    def array(self, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+        self._buffers[name].reserve(roomy(math.prod(shape) * np.dtype(dtype).itemsize))
+        return self._buffers[name].array(shape, dtype)
+
+
 class RealDevice:
+    """All is queued on one stream, so batches share the device's buffers and its graphs. Their copies are small."""
+
     def __init__(self) -> None:
         self.gpu = gpu = Gpu()
         gpu.enter()
         self.capability = gpu.capability
-        self._stream, self._slots, self._products = gpu.stream(), [Slot(gpu) for _ in range(SLOTS)], Products(gpu)
+        self._stream, self._products = gpu.stream(), Products(gpu)
+        self._staging: _Staging | None = None
+        self._idle: list[_Staging] = []
         self._weights: list[Buffer] = []
-        self._arenas: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu))
+        self._buffers: dict[str, Buffer] = defaultdict(lambda: Buffer(gpu))
         self._compiled: dict[Hashable, tuple[Any, Any]] = {}
         self._functions: dict[Launch, tuple[Any, Any]] = {}
         self._graphs: dict[Hashable, Any] = {}  # None until a key's second use
@@ -56,9 +73,16 @@ class RealDevice:
 
     def begin(self) -> None:
         self.gpu.enter()
-        self.gpu.call("cuCtxSynchronize")
+        if self._staging:  # a batch failed as it was queued, and may still be copying
+            self.wait()
+        else:
+            self._staging = self._idle.pop() if self._idle else _Staging(self.gpu)
+
+    def wait(self) -> None:
+        self.gpu.synchronise()
 
     def store(self, blocks: Iterable[Array], rows: int) -> int:
+        self.gpu.enter()
         self._weights.append(buffer := Buffer(self.gpu))
         offset = 0
         for block in blocks:
@@ -67,14 +91,18 @@ class RealDevice:
             offset += block.nbytes
         return buffer.address
 
-    def arena(self, name: str, size: int) -> int:
-        return self._arenas[name].reserve(size)
+    def reserve(self, name: str, size: int) -> int:
+        return self._buffers[name].reserve(size)
 
-    def reserve(self, slot: int, name: str, size: int) -> int:
-        return self._slots[slot].tensors[name].reserve(size)
-
-    def upload(self, slot: int, name: str, values: Array) -> int:
-        return self._slots[slot].upload(name, values)
+    def upload(self, name: str, values: Array) -> int:
+        assert self._staging
+        pinned, address = (
+            self._staging.array(name, values.shape, values.dtype),
+            self.reserve(name, roomy(values.nbytes)),
+        )
+        pinned[...] = values
+        self.gpu.call("cuMemcpyHtoDAsync", address, pinned.ctypes.data, values.nbytes, self._stream)
+        return address
 
     def prepare(self, call: Call) -> None:
         if isinstance(call, Launch):
@@ -108,18 +136,16 @@ class RealDevice:
         config.gridDimX, config.gridDimY = (*call.grid(sizes), 1)[:2]
         self.gpu.call("cuLaunchKernelEx", config, function, (pointers, (ctypes.c_void_p,) * len(pointers)), 0)
 
-    def queue(self, slot: int, key: Hashable | None, work: Callable[[], None]) -> None:
-        gpu, own = self.gpu, self._slots[slot]
-        gpu.follow(self._stream, own.stream, own.event)
+    def replay(self, key: Hashable, work: Callable[[], None]) -> None:
         if key not in self._graphs:  # the first run plans the products, which a capture does not allow
             work()
-            if key is not None:
-                self._make_room()
-                self._graphs[key] = None
-        else:
-            if self._graphs[key] is None:
+            self._make_room()
+            self._graphs[key] = None
+            return
+        if self._graphs[key] is None:
+            with CAPTURING:
                 self._graphs[key] = self._capture(work)
-            gpu.call("cuGraphLaunch", self._graphs[key], self._stream)
+        self.gpu.call("cuGraphLaunch", self._graphs[key], self._stream)
 
     def _capture(self, work: Callable[[], None]) -> Any:
         gpu = self.gpu
@@ -138,5 +164,19 @@ class RealDevice:
         if len(self._graphs) >= _MOST_GRAPHS and (oldest := self._graphs.pop(next(iter(self._graphs)))) is not None:
             self.gpu.call("cuGraphExecDestroy", oldest)  # freed once its launches are done
 
-    def download(self, slot: int, wanted: dict[str, tuple[tuple[int, ...], Any]]) -> Callable[[], list[Array]]:
-        return self._slots[slot].download(self._stream, wanted)
+    def download(self, wanted: dict[str, tuple[tuple[int, ...], Any]]) -> Callable[[], list[Array]]:
+        gpu, staging = self.gpu, self._staging
+        assert staging
+        views = [staging.array(name, *form) for name, form in wanted.items()]
+        for name, view in zip(wanted, views, strict=True):
+            gpu.call("cuMemcpyDtoHAsync", view.ctypes.data, self._buffers[name].address, view.nbytes, self._stream)
+        gpu.call("cuEventRecord", staging.done, self._stream)
+        self._staging = None
+
+        def wait() -> list[Array]:
+            gpu.call("cuEventSynchronize", staging.done)
+            copies = [view.copy() for view in views]
+            self._idle.append(staging)
+            return copies
+
+        return wait
