@@ -33,9 +33,10 @@ test-gpu: $(GPU_READY)
 	$(GPU_PYTHON) -m pytest -q -rs -m gpu tests/test_on_gpu.py
 
 bench-gpu: $(GPU_READY)
+	$(GPU_PYTHON) -m latechunk_bench.speed.encoder_only benchmarks/configs/*.json > build/gpu-encoder-only.txt
 	for config in $(or $(CONFIGS),pplx-v2-0.6b modernbert-base); do \
 	  $(GPU_PYTHON) -m latechunk bench benchmarks/configs/$$config.json --random-weights --rounds 2 \
-	    --engines $(or $(ENGINES),cuda:bf16$(,)pytorch-cuda:bf16) --shapes 128,512x32,4096,8192 \
+	    --engines $(or $(ENGINES),cuda:fp16$(,)pytorch-cuda:bf16$(,)pytorch-cuda-compiled:bf16) --shapes 128,512x64,8192 \
 	    -o build/gpu-$$config.json || exit 1; \
 	done
 
@@ -44,7 +45,7 @@ bench-gpu: $(GPU_READY)
 gpu-wheels: | $(BIN)/python
 	$(BIN)/python -m pip download -q --no-deps --only-binary :all: --python-version $(or $(HOST_PYTHON),3.12) -d build/wheels \
 	  onnx onnx-ir protobuf ml-dtypes platformdirs markdown-it-py mdurl nvmath-python cuda-pathfinder nvidia-ml-py \
-	  pytest pluggy iniconfig pygments hypothesis sortedcontainers
+	  pytest pluggy iniconfig pygments hypothesis sortedcontainers flash-linear-attention fla-core einops
 	$(BIN)/python -m pip wheel -q --no-deps -w build/wheels .
 
 build/gpu-site/.ready: $(WHEELS)
@@ -53,7 +54,8 @@ build/gpu-site/.ready: $(WHEELS)
 
 .venv-gpu/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-gpu
-	.venv-gpu/bin/python -m pip install -q -e ".[cuda,gpu,tensorrt,bench]" pytest hypothesis
+	.venv-gpu/bin/python -m pip install -q -e ".[cuda,gpu,tensorrt,bench]" pytest hypothesis flash-linear-attention
+	mkdir -p build
 	touch $@
 
 lint: $(VENV)/.dev

@@ -5,6 +5,7 @@
 This is how inference engines quote their speed. It needs no checkpoint, so the largest models take seconds.
 """
 
+import gc
 import sys
 import time
 from pathlib import Path
@@ -66,3 +67,4 @@ if __name__ == "__main__":
     print(f"{machine['device']}: {rate / 1e12:.0f} TFLOP/s in one large bf16 product; {machine['versions']}")
     for path, _, wanted in (argument.partition(":") for argument in sys.argv[1:]):
         _measure(Path(path), wanted, rate)
+        gc.collect()  # frees its device memory

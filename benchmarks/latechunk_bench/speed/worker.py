@@ -55,16 +55,18 @@ def _serve(pipe: Connection, engine: Engine, setup: Setup) -> None:
             embedder = open_engine(engine, setup)
             pipe.send(time.perf_counter() - began)
             embedder.embed(["A first text, to warm the engine up. " * 8])
+        warmed: set[str] = set()
         while True:
             workload, dtype = pipe.recv()
             reset_host_peak()
             with device or nullcontext():
                 seconds, vectors = _run(embedder, workload, dtype)
                 # The first call with a shape allocates and may compile. On a CPU that is lost in a long job.
-                if workload.kind != "queries" and (engine.on_gpu or sum(seconds) < 1):
-                    seconds = []
-                    while sum(seconds) < _TURN_SECONDS:
-                        seconds += _run(embedder, workload, dtype)[0]
+                cold = workload.name not in warmed if engine.on_gpu else workload.kind != "queries" and sum(seconds) < 1
+                warmed.add(workload.name)
+                seconds = [] if cold else seconds
+                while not seconds or (workload.kind != "queries" and sum(seconds) < _TURN_SECONDS):
+                    seconds += _run(embedder, workload, dtype)[0]
             pipe.send(Turn(seconds, vectors, host_peak_bytes(), device.bytes if device else None))
     except EOFError:
         pass
