@@ -54,7 +54,7 @@ def _server(engine: Engine, setup: Setup) -> Iterator[httpx.Client]:
 def time_interfaces(engine: Engine, setup: Setup, corpus: list[Document], rounds: int) -> dict[str, Any]:
     """Every interface gets the same lists of chunks, which is the form that the wire formats take."""
     embedder = open_engine(engine, setup)
-    documents = [[plan.text[a:b] for a, b in plan.spans] for plan in embedder.plan(corpus) if plan.spans]
+    documents = [plan.chunks for plan in embedder.plan(corpus) if plan.spans]
     requests: list[list[list[str]]] = [[]]
     for chunks in documents:
         if sum(len(chunk) for document in requests[-1] for chunk in document) > _REQUEST_CHARACTERS:

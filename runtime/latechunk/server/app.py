@@ -101,7 +101,7 @@ class Service:
             rows = iter(vectors)
             vectors = [np.concatenate(list(islice(rows, len(_texts(group))))) for group in task.groups]
         split_here = isinstance(task.groups[0], str)
-        texts = [[plan.text[start:end] for start, end in plan.spans] for plan in plans] if split_here else None
+        texts = [plan.chunks for plan in plans] if split_here else None
         self._tokens.labels(task.role).inc(tokens := sum(plan.tokens for plan in plans))
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return JSONResponse(

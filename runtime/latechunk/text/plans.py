@@ -30,6 +30,10 @@ class Plan:
     blended: bool = False  # then chunk numbers from len(spans) on are the same chunks, each read alone
 
     @property
+    def chunks(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.spans]
+
+    @property
     def rows(self) -> int:
         return len(self.spans) * (1 + self.blended)
 
