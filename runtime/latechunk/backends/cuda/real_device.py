@@ -22,7 +22,8 @@ _CHAINING_FROM = 90  # the compute capability from which a kernel may be launche
 
 
 def specialisation(launch: Launch) -> Hashable:
-    return launch.kernel, tuple(tensor and tensor.dtype for tensor in launch.tensors), tuple(launch.constants.items())
+    types = tuple(tensor and tensor.dtype for tensor in launch.tensors)
+    return launch.kernel, types, tuple(launch.constants.items()), launch.warps, launch.stages
 
 
 def compile_kernel(launch: Launch, capability: int) -> Any:
