@@ -110,7 +110,9 @@ def _keep_other_variants(bundle: Bundle, output: Path) -> None:
         return
     if old.fingerprint == bundle.fingerprint:
         for name, variant in old.variants.items():
-            if name not in bundle.variants and all(map(old.is_whole, variant.parts.values())):
+            if name in bundle.variants and variant.exported:
+                bundle.variants[name] = replace(bundle.variants[name], exported=True)
+            elif name not in bundle.variants and all(map(old.is_whole, variant.parts.values())):
                 bundle.variants[name] = variant
                 for file in set(variant.parts.values()) - bundle.files.keys():
                     shutil.copyfile(output / file, bundle.folder / file)

@@ -8,6 +8,7 @@ import numpy as np
 from latechunk.batching import Batch
 from latechunk.bundle import TOKENIZER, WEIGHTS
 from latechunk.errors import LatechunkError
+from latechunk.evaluation import Evaluator
 from latechunk.operations import Attention, Program, Role
 from latechunk.text.plans import Window
 from latechunk.text.recipe import Recipe
@@ -15,7 +16,6 @@ from latechunk.text.tokens import TextTokenizer
 from latechunk.vectors import unit_rows
 from latechunk.weights import WeightsFile
 from latechunk_export import samples
-from latechunk_export.evaluation import Evaluator
 
 _LONG_PROBE = 200  # tokens: past several attention tiles and delta-rule blocks
 _SPAN = 24

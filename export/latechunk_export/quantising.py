@@ -14,11 +14,11 @@ import numpy as np
 from latechunk import operations as ops
 from latechunk.batching import Batch
 from latechunk.bundle import TOKENIZER, Bundle
+from latechunk.evaluation import Evaluator
 from latechunk.quantised import FACTORS, SCALES, VALUES, hadamard, rotation_size
 from latechunk.text.tokens import TextTokenizer
 from latechunk.weights import Array
 from latechunk_export import samples
-from latechunk_export.evaluation import Evaluator
 from latechunk_export.probes import sample_batch
 from latechunk_export.tensors import Tensor, write_weights
 

@@ -1,10 +1,10 @@
 """Building one variant of a bundle from its operation list and weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from latechunk.backends import resolve_precision
+from latechunk.backends import backend_class, resolve_precision
 from latechunk.backends.tensorrt_library import plan_key, profiles_for
 from latechunk.bundle import INT8_WEIGHTS, Bundle, FileRecord, Variant
 from latechunk.errors import LatechunkError
@@ -31,6 +31,9 @@ def build_variant(bundle: Bundle, request: Request) -> None:
         raise LatechunkError(f"--arch applies to the tensorrt target, not to {target}")
     builder = EngineBuilder(request.arch, request.say) if target == "tensorrt" else None
 
+    if target in LOWERINGS and precision != "fp32" and not backend_class(target).on_gpu:
+        build_variant(bundle, replace(request, precision="fp32", by_user=False))  # for chunks too short for the other
+
     name, parts = f"{target}-{precision}", {}
     if precision == "int8":
         parts["int8"] = INT8_WEIGHTS
@@ -52,7 +55,9 @@ def build_variant(bundle: Bundle, request: Request) -> None:
             request.say(f"building the {part} engine with {builder.library.version} for {builder.arch}")
             plan = builder.build(bundle.folder / parts[part], profiles)
             parts[f"{part}.plan"] = _store(bundle, f"{name}.{part}.plan", plan.content)
-    exported = request.by_user or any(v.exported and v.target == target for v in bundle.variants.values())
+    exported = request.by_user or any(
+        each.exported and (each.target, each.precision) == (target, precision) for each in bundle.variants.values()
+    )
     bundle.variants[name] = Variant(target, precision, parts, exported, built_for)
     bundle.save()
 

@@ -195,6 +195,8 @@ Value = TypeVar("Value")
 class Interpreter(Generic[Value]):
     """Walks operations. A subclass has a method per `kind`, which takes the operation and its inputs."""
 
+    index = 0  # of the operation that `walk` is applying
+
     def apply(self, operation: Operation, *inputs: Value) -> Value:
         return getattr(self, operation.kind)(operation, *inputs)
 
@@ -203,6 +205,7 @@ class Interpreter(Generic[Value]):
         last_use = {source: index for index, op in enumerate(operations) for source in op.inputs}
         values: dict[int, Value] = {}
         for index, operation in enumerate(operations):
+            self.index = index
             values[index] = self.apply(operation, *(values[source] for source in operation.inputs))
             for source in set(operation.inputs):
                 if last_use[source] == index:

@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from latechunk.backends.base import Backend
 from latechunk.batching import Batch
-from latechunk.bundle import OPERATIONS, PROBES, TOKENIZER, WEIGHTS, Bundle, Variant
+from latechunk.bundle import OPERATIONS, PROBES, TOKENIZER, WEIGHTS, Bundle
 from latechunk.errors import LatechunkError
 from latechunk.files import cache_folder, digest, file_digest, read_json
+from latechunk.operations import Role
 from latechunk.vectors import Gate, row_cosines
 
 # Rounding to 8 bits alone costs about 1e-4 of cosine, and more where one component dominates.
@@ -44,16 +46,28 @@ def check_shared_files(bundle: Bundle) -> None:
             raise LatechunkError(f"{bundle.folder / name} does not match its checksum: export the bundle again")
 
 
-def check_backend(backend: Backend, variant: Variant) -> None:
-    """Refuse a back end whose vectors for the bundle's probes are not the stored ones."""
+def backend_stamp(backend: Backend, *facts: object) -> Path:
+    """Where the outcome of a check is kept for this back end, device and library version."""
     bundle = backend.bundle
-    checksums = [bundle.files[name].sha256 for name in (PROBES, *variant.parts.values())]
-    stamp = _stamp(bundle.fingerprint, checksums, backend.name, backend.precision, backend.environment())
+    checksums = [bundle.files[name].sha256 for name in (PROBES, *backend.variant.parts.values())]
+    return _stamp(bundle.fingerprint, checksums, backend.name, backend.precision, backend.environment(), *facts)
+
+
+def read_probes(bundle: Bundle) -> dict[Role, tuple[Batch, dict[str, Any]]]:
+    """Each encoder's inputs, and what is stored with them."""
+    return {
+        role: (Batch(*(np.array(probe[key], np.int64) for key in ("ids", "lengths", "spans"))), probe)
+        for role, probe in read_json(bundle.folder / PROBES).items()
+    }
+
+
+def check_backend(backend: Backend) -> None:
+    """Refuse a back end whose vectors for the bundle's probes are not the stored ones."""
+    bundle, stamp = backend.bundle, backend_stamp(backend)
     if stamp.exists():
         return
     gate, dimensions = Gate.of(backend.precision), bundle.program.dimensions
-    for role, probe in read_json(bundle.folder / PROBES).items():
-        batch = Batch(*(np.array(probe[key], np.int64) for key in ("ids", "lengths", "spans")))
+    for role, (batch, probe) in read_probes(bundle).items():
         (fused,) = backend.encode([batch], role, "float32", dimensions)
         expected = np.array(probe["vectors"])
         cosines = row_cosines(fused.values, expected)

@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from latechunk.backends.base import Backend, Output, Rows, cut_rows, fits_in_memory, graph_inputs, keep_mask
+from latechunk.backends.base import Output, Rows, cut_rows, fits_in_memory, graph_inputs, keep_mask
+from latechunk.backends.host import HostBackend
 from latechunk.batching import Batch, Budget
 from latechunk.bundle import WEIGHTS, Bundle, Variant
 from latechunk.errors import LatechunkError, first_line, require
@@ -23,7 +23,7 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-class OrtCpu(Backend):
+class OrtCpu(HostBackend):
     name = "ort-cpu"
     precisions: ClassVar[tuple[str, ...]] = ("fp32", "int8")
     budget = Budget(tokens=2048, sequences=128)
@@ -49,10 +49,8 @@ class OrtCpu(Backend):
             "onnxruntime": self._ort.__version__,
         }
 
-    def encode(self, batches: Sequence[Batch], role: Role, output: Output, dimensions: int) -> Iterator[Rows]:
-        for batch in batches:
-            inputs = graph_inputs(batch, self.budget.padded)
-            yield self._run(self.bundle.program.encoder_for(role), inputs, output, dimensions)
+    def run(self, batch: Batch, role: Role, output: Output, dimensions: int) -> Rows:
+        return self._run(role, graph_inputs(batch, self.budget.padded), output, dimensions)
 
     def head(self, means: Array, output: Output, dimensions: int) -> Rows:
         return self._run("head", {"means": means}, output, dimensions)

@@ -1,8 +1,11 @@
 """Opening one back end in one precision: its variant is found or built, and then checked."""
 
+import logging
 import shlex
 
 from latechunk.backends.base import Backend
+from latechunk.backends.guarding import measured_guards
+from latechunk.backends.host import HostBackend
 from latechunk.backends.registry import backend_class, resolve_precision
 from latechunk.bundle import INT8_WEIGHTS, Bundle, Variant
 from latechunk.errors import LatechunkError
@@ -18,6 +21,33 @@ def open_checked(bundle: Bundle, name: str, precision: str | None, threads: int)
         precision = exported[0]
     precision = resolve_precision(bundle, name, precision)
     check_shared_files(bundle)
+    backend = _checked(kind, *_found_or_built(bundle, kind, precision), threads)
+    if isinstance(backend, HostBackend) and not backend.on_gpu and precision != "fp32":
+        _guard(backend)
+    return backend
+
+
+def _checked(kind: type[Backend], bundle: Bundle, variant: Variant, threads: int) -> Backend:
+    backend = kind(bundle, variant, threads)
+    check_backend(backend)
+    return backend
+
+
+def _guard(backend: HostBackend) -> None:
+    kind, threads, guards = type(backend), backend.threads, measured_guards(backend)
+    if guards and not kind.native:
+        try:
+            bundle, variant = _found_or_built(backend.bundle, kind, "fp32")
+        except LatechunkError as error:  # a bundle stored without that graph still opens
+            logging.getLogger("latechunk").warning("short chunks may miss the gate in %s: %s", backend.precision, error)
+            backend.trusted = False
+            return
+        backend.open_precise = lambda: _checked(kind, bundle, variant, threads)
+    backend.guards = guards
+
+
+def _found_or_built(bundle: Bundle, kind: type[Backend], precision: str) -> tuple[Bundle, Variant]:
+    name = kind.name
     variant = _usable_variant(bundle, kind, precision)
     if variant is None:
         folder = shlex.quote(str(bundle.folder))
@@ -27,9 +57,7 @@ def open_checked(bundle: Bundle, name: str, precision: str | None, threads: int)
         variant = _usable_variant(bundle, kind, precision)
         if variant is None:
             raise LatechunkError(f"the {name} variant just built in {bundle.folder} cannot run here")
-    backend = kind(bundle, variant, threads)
-    check_backend(backend, variant)
-    return backend
+    return bundle, variant
 
 
 def _usable_variant(bundle: Bundle, kind: type[Backend], precision: str) -> Variant | None:

@@ -3,11 +3,11 @@
 import shutil
 import sys
 import threading
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from latechunk.backends.base import Backend, Output, Rows, cut_rows, graph_inputs, keep_mask
+from latechunk.backends.base import Output, Rows, cut_rows, graph_inputs, keep_mask
+from latechunk.backends.host import HostBackend
 from latechunk.batching import Batch, Budget
 from latechunk.bundle import WEIGHTS, Bundle, Variant
 from latechunk.errors import LatechunkError, require
@@ -30,7 +30,7 @@ def import_openvino() -> Any:
     return openvino
 
 
-class OpenVino(Backend):
+class OpenVino(HostBackend):
     name = "openvino"
     precisions = ("fp32", "bf16")
     budget = Budget(tokens=2048, sequences=128, padded=True)
@@ -56,9 +56,8 @@ class OpenVino(Backend):
             "openvino": self._openvino.__version__,
         }
 
-    def encode(self, batches: Sequence[Batch], role: Role, output: Output, dimensions: int) -> Iterator[Rows]:
-        for batch in batches:
-            yield self._run(self.bundle.program.encoder_for(role), graph_inputs(batch, padded=True), output, dimensions)
+    def run(self, batch: Batch, role: Role, output: Output, dimensions: int) -> Rows:
+        return self._run(role, graph_inputs(batch, padded=True), output, dimensions)
 
     def head(self, means: Array, output: Output, dimensions: int) -> Rows:
         return self._run("head", {"means": means}, output, dimensions)

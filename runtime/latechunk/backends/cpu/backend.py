@@ -2,36 +2,42 @@
 
 import sys
 import threading
-from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from latechunk.backends.arena import round_up
-from latechunk.backends.base import Backend, Output, Rows, finish_on_host
+from latechunk.backends.base import Output, Rows, finish_on_host
+from latechunk.backends.host import Guard, HostBackend
 from latechunk.batching import Batch, Budget
 from latechunk.bundle import Bundle, Variant
 from latechunk.errors import LatechunkError, require
 from latechunk.machine import processor_name
 from latechunk.operations import Role, rotary_table
+from latechunk.switches import Switch
 from latechunk.weights import Array, WeightsFile
 
 if TYPE_CHECKING:
     from latechunk.backends.cpu.engine import Engine
 
 
-class NativeCpu(Backend):
+class NativeCpu(HostBackend):
     name = "cpu"
-    native = True
+    native = sees_switches = True
     precisions = ("fp32", "int8")
     budget = Budget(tokens=2048, sequences=512)
 
     def __init__(self, bundle: Bundle, variant: Variant, threads: int) -> None:
+        from latechunk.backends.cpu.engine import Arena
+        from latechunk.backends.cpu.matrices import Matrices
         from latechunk.backends.cpu.processor import Processor
 
         super().__init__(bundle, variant, threads)
         self._processor = Processor.detect()
-        self._engines: dict[str, Engine] = {}
+        quantised = WeightsFile(bundle.folder / variant.parts["int8"]) if "int8" in variant.parts else None
+        self._matrices, self._arena = Matrices(bundle.weights, quantised, self._processor), Arena()
+        self._engines: dict[Hashable, Engine] = {}
         self._turns: dict[Hashable, Array] = {}
         self._lock = threading.Lock()
         self._engine("document")
@@ -54,12 +60,20 @@ class NativeCpu(Backend):
             "llvmlite": llvmlite.__version__,
         }
 
-    def encode(self, batches: Sequence[Batch], role: Role, output: Output, dimensions: int) -> Iterator[Rows]:
-        for batch in batches:
-            self.check_batch(batch)
-            with self._lock:
-                means = self._means(self._engine(self.bundle.program.encoder_for(role)), batch)
-            yield self.head(means, output, dimensions)
+    def run(self, batch: Batch, role: Role, output: Output, dimensions: int) -> Rows:
+        return self.run_watching(batch, role, output, dimensions)[0]
+
+    def run_watching(self, batch: Batch, role: Role, output: Output, dimensions: int) -> tuple[Rows, Array]:
+        switches = self.guards.get(role, Guard()).switches
+        gates = {switch: np.empty(len(batch.ids), np.float32) for switch in switches}
+        rows = self.head(self._means(batch, role, 0, gates), output, dimensions)
+        undecided = np.zeros(len(batch.ids), bool)
+        for switch, gate in gates.items():
+            undecided |= (switch.low < gate) & (gate < switch.high)
+        return rows, undecided
+
+    def run_precisely(self, batch: Batch, role: Role, output: Output, dimensions: int) -> Rows:
+        return self.head(self._means(batch, role, self.guards[role].depth, {}), output, dimensions)
 
     def head(self, means: Array, output: Output, dimensions: int) -> Rows:
         head, projected = self.bundle.program.head, means
@@ -76,7 +90,12 @@ class NativeCpu(Backend):
                 self._engine("head").run(count, round_up(count, 16), given, (0, 0, count))
         return finish_on_host(self.bundle, means, projected, output, dimensions)
 
-    def _means(self, engine: "Engine", batch: Batch) -> Array:
+    def _means(self, batch: Batch, role: Role, precise: int, gates: dict[Switch, Array]) -> Array:
+        self.check_batch(batch)
+        with self._lock:
+            return self._run(self._engine(role, precise, tuple(gates)), batch, gates)
+
+    def _run(self, engine: "Engine", batch: Batch, gates: dict[Switch, Array]) -> Array:
         from latechunk.backends.cpu import attention
 
         tiles, longest = (
@@ -96,21 +115,19 @@ class NativeCpu(Backend):
             "boundaries": np.concatenate([[0], batch.lengths.cumsum()]),
         }
         given: dict[Hashable, Array | int] = {name: np.ascontiguousarray(v, np.int64) for name, v in indices.items()}
-        given |= {"slots": slots, "result": means}
+        given |= [("slots", slots), ("result", means), *gates.items()]
         engine.run(len(batch.ids), slots, given | self._turns, (len(tiles), len(batch.lengths), len(batch.spans)))
         return means
 
-    def _engine(self, part: str) -> "Engine":
-        if part not in self._engines:
+    def _engine(self, part: Role | Literal["head"], precise: int = 0, switches: tuple[Switch, ...] = ()) -> "Engine":
+        if (key := (part, precise, switches)) not in self._engines:
             from latechunk.backends.cpu.engine import Engine
             from latechunk.backends.cpu.steps import Given, Steps
 
-            program, file = self.bundle.program, self.variant.parts.get("int8")
-            quantised = WeightsFile(self.bundle.folder / file) if file and part != "head" else None
-            steps = Steps(self.bundle.weights, quantised, self._processor)
+            program, steps = self.bundle.program, Steps(self._matrices, precise, switches)
             if part == "head":  # its "spans" are single rows, which copies them out
                 steps.span_means(steps.chain(program.head.layers, Given("means", 4 * program.hidden_size)))
             else:
-                steps.span_means(steps.walk(program.encoders["query" if part == "query" else "document"]))
-            self._engines[part] = Engine(steps, self._processor, self.threads)
-        return self._engines[part]
+                steps.span_means(steps.walk(program.encoders[part]))
+            self._engines[key] = Engine(steps, self._processor, self.threads, self._arena)
+        return self._engines[key]

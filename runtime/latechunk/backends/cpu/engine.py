@@ -20,10 +20,27 @@ FEWEST_ROWS_A_THREAD = 48  # below this, each thread reading every weight costs 
 _KEPT_ARENA_BYTES = 512 << 20
 
 
-class Engine:
-    """One list of steps. Calls to `run` must not overlap."""
+class Arena:
+    """The memory for a batch's values, which engines share."""
 
-    def __init__(self, steps: Steps, processor: Processor, threads: int) -> None:
+    def __init__(self) -> None:
+        self._memory = aligned(0)
+
+    def reserve(self, size: int) -> Array:
+        """Bytes that hold until the next call. A very large block is not kept for it."""
+        memory = self._memory
+        if len(memory) < size:
+            memory = self._memory = aligned(0)  # the old block is freed first
+            memory = aligned(size)
+        if len(memory) <= _KEPT_ARENA_BYTES:
+            self._memory = memory
+        return memory
+
+
+class Engine:
+    """One list of steps. Calls to `run` on engines that share an arena must not overlap."""
+
+    def __init__(self, steps: Steps, processor: Processor, threads: int, arena: Arena) -> None:
         self._steps, self._processor, self._threads = steps.steps, processor, threads  # the steps own the weights
         self.given = list(dict.fromkeys(o.name for step in steps.steps for o in step.operands if isinstance(o, Given)))
         definitions: list[Definition] = [(work_through, ()), *dict.fromkeys(step.kernel for step in steps.steps)]
@@ -33,7 +50,7 @@ class Engine:
         self._schedules = [Schedule(steps.steps, by_definition, self.given, by_rows) for by_rows in (False, True)]
         scratch_bytes = LARGEST_BLOCK * max(schedule.scratch_row_bytes for schedule in self._schedules)
         self._private = [(aligned(scratch_bytes), aligned(steps.work_bytes)) for _ in range(threads)]
-        self._arena = aligned(0)
+        self._arena = arena
         self._helpers: dict[int, ThreadPoolExecutor] = {}  # by process: threads do not survive a fork
 
     def run(self, rows: int, slots: int, given: Mapping[Hashable, Array | int], counts: tuple[int, int, int]) -> None:
@@ -45,17 +62,15 @@ class Engine:
         product = (block, 1) if by_rows else (rows, threads)
         stages = schedule.stages(rows, [block, product[0], rows, rows, rows], [1, product[1], *counts])
 
-        if len(self._arena) < (needed := schedule.arena_row_bytes * slots):
-            self._arena = aligned(0)
-            self._arena = aligned(needed)
+        arena = self._arena.reserve(schedule.arena_row_bytes * slots)
         spaces = np.ones((threads, FIRST_GIVEN + len(self.given), 2), np.int64)
         spaces[:, :, 0] = [0] * FIRST_GIVEN + [
             v if isinstance(v := given[name], int) else v.ctypes.data for name in self.given
         ]
-        spaces[:, ARENA] = self._arena.ctypes.data, slots
+        spaces[:, ARENA] = arena.ctypes.data, slots
         spaces[:, SCRATCH] = [(scratch.ctypes.data, block) for scratch, _ in self._private]
 
-        def work(thread: int, alive: object = (self._arena, given)) -> None:
+        def work(thread: int, alive: object = (arena, given)) -> None:
             tables = (schedule.steps.ctypes.data, stages.ctypes.data, len(stages), spaces[thread].ctypes.data)
             self._work_through(*tables, self._private[thread][1].ctypes.data, 0)
 
@@ -66,5 +81,3 @@ class Engine:
                 self._helpers[os.getpid()].submit(work, thread)
         finally:
             work(0)  # returns once every task is done; a helper that comes later finds none
-        if len(self._arena) > _KEPT_ARENA_BYTES:
-            self._arena = aligned(0)

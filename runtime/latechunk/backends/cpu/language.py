@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-F32, I8, I32, I64, POINTER = ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
+F32, POINTER = ir.FloatType(), ir.PointerType()
+I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 
 Number: TypeAlias = "Value | int | float"
 Index: TypeAlias = "Value | int"

@@ -7,7 +7,7 @@ import numpy as np
 from latechunk.backends.arena import round_up
 from latechunk.backends.cpu.compiler import Kernel
 from latechunk.backends.cpu.language import F32, I8, I32, Index, Pointer, Value, Variable
-from latechunk.backends.cpu.processor import Format, Processor
+from latechunk.backends.cpu.processor import VALUE_BYTES, Format, Processor
 from latechunk.backends.cpu.rows import SCALE_BYTES
 from latechunk.weights import Array
 
@@ -54,13 +54,14 @@ def pack_weight(weight: Array, processor: Processor, form: Format) -> Array:
 
 
 def linear(k: Kernel, form: Format, inputs: int, outputs: int, biased: bool) -> None:
-    """out, x, packed weight, bias and, for int8, the weight's scales and its sums times -128.
+    """out, x, packed weight, bias, for integers the weight's scales, and for int8 its sums times -128.
 
     A task's part is a range of panels. Rows are done in whole tiles, so buffers have spare rows.
     """
-    lanes, tile_rows, integer = k.lanes, k.processor.tile_rows, form == "int8"
+    lanes, tile_rows, integer = k.lanes, k.processor.tile_rows, form != "fp32"
     panel_width = k.processor.tile_vectors(form) * lanes
-    words, x_stride = (inputs // 4, (inputs + SCALE_BYTES) // 4) if integer else (inputs, inputs)
+    words = inputs * VALUE_BYTES[form] // 4
+    x_stride = words + integer * SCALE_BYTES // 4
     outs, xs, weight, bias, scales = k.operand(0), k.operand(1, I32), k.operand(2, I32), k.operand(3), k.operand(4)
     panels, tiles = -(-outputs // panel_width), (k.rows + (tile_rows - 1)) / tile_rows
     first, stop = (part * panels / k.parts for part in (k.part, k.part + 1))
@@ -82,7 +83,7 @@ def linear(k: Kernel, form: Format, inputs: int, outputs: int, biased: bool) -> 
                 return x[step + (row * x_stride + start)]
 
             zeros = [k.constant(0, I32 if integer else F32, lanes)] * len(columns)
-            if integer and k.processor.vnni:
+            if form == "int8" and k.processor.vnni:
                 zeros = [k.operand(5, I32).load(column, lanes) for column, _ in columns]
             sums = multiply_tile(k, form, [zeros] * tile_rows, left, right, panel_width, depth, fetch)
             for row, values in enumerate(sums):

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from latechunk.backends.cpu.compiler import Kernel
 from latechunk.backends.cpu.functions import FUNCTIONS, ROUNDER
-from latechunk.backends.cpu.language import F32, I8, I32, I64, Pointer, Value, Variable
-from latechunk.quantised import rotation_size
+from latechunk.backends.cpu.language import F32, I8, I16, I32, I64, Pointer, Value, Variable
+from latechunk.quantised import INT16_LENGTH, rotation_size
 
 SCALE_BYTES = 64  # after each quantised row; keeps the rows aligned
 
@@ -100,6 +100,30 @@ def quantise(k: Kernel, width: int) -> None:
         (out + width).of(F32)[0], inverse = scale, 1 / scale
         for start, lanes in k.runs(width, k.lanes):
             out[start] = k.work.load(start, lanes).fma(inverse, ROUNDER + 128 * k.processor.vnni).bits(I32).to(I8)
+
+
+def quantise_finely(k: Kernel, width: int) -> None:
+    """As `quantise`, to int16."""
+    xs, factors = k.operand(1), k.operand(2)
+
+    def quantise_row(out: Pointer, x: Pointer) -> None:
+        def scaled(start: Value, lanes: int) -> Value:
+            return x.load(start, lanes) * factors.load(start, lanes)
+
+        length = total(k, width, lambda start, lanes: (y := scaled(start, lanes)) * y).intrinsic("sqrt")
+        scale = length.at_least(1e-15) / INT16_LENGTH
+        (out + width).of(F32)[0], inverse = scale, 1 / scale
+        for start, lanes in k.runs(width, k.lanes):
+            out[start] = scaled(start, lanes).fma(inverse, ROUNDER).bits(I32).to(I16)
+
+    for row in k.range(k.rows):
+        quantise_row(k.operand(0, I16) + row * (width + SCALE_BYTES // 2), xs + row * width)
+
+
+def column(k: Kernel, width: int, channel: int) -> None:
+    """out (one value a row), x."""
+    for row in k.range(k.rows):
+        k.operand(0)[row] = k.operand(1)[row * width + channel]
 
 
 def span_mean(k: Kernel, width: int) -> None:

@@ -1,6 +1,6 @@
 """From the operation list to kernel calls, with the weights laid out for them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -10,9 +10,10 @@ from latechunk import operations as ops
 from latechunk.backends.arena import Activations
 from latechunk.backends.cpu import attention, delta_rule, products, rows
 from latechunk.backends.cpu.compiler import Definition
-from latechunk.backends.cpu.processor import Format, Processor
-from latechunk.quantised import FACTORS, SCALES, VALUES
-from latechunk.weights import Array, WeightsFile
+from latechunk.backends.cpu.matrices import Matrices
+from latechunk.backends.cpu.processor import VALUE_BYTES, Format
+from latechunk.switches import Switch
+from latechunk.weights import Array
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,21 @@ class Step:
 
 
 class Steps(ops.Interpreter[Activations | Given]):
-    def __init__(self, weights: WeightsFile, quantised: WeightsFile | None, processor: Processor) -> None:
-        self._weights, self._quantised, self._processor = weights, quantised, processor
+    """With int8 weights, the first `precise` operations use int16 products and fp32 attention instead.
+
+    Each token's gate at a switch goes to the array that is given under that switch.
+    """
+
+    def __init__(self, matrices: Matrices, precise: int = 0, switches: Sequence[Switch] = ()) -> None:
+        self._matrices, self._weights, self._processor = matrices, matrices.weights, matrices.processor
+        self._precise, self._switches = precise, switches
         self._rounded: dict[object, Activations] = {}
         self.steps: list[Step] = []
         self.work_bytes = 0  # of each thread's own memory
+
+    @property
+    def _reduced(self) -> bool:
+        return self._matrices.quantised is not None and self.index >= self._precise
 
     def _rows(self, kernel: Callable[..., None], width: int, *fixed: Hashable, on: tuple[Operand, ...]) -> Activations:
         out = Activations(4 * width)
@@ -60,20 +71,15 @@ class Steps(ops.Interpreter[Activations | Given]):
     def linear(self, op: ops.Linear, x: Activations | Given) -> Activations:
         inputs, out = self._weights.tensors[op.weight].shape[1], Activations(4 * op.width)
         form: Format = "fp32"
-        bias = self._weight(op.bias)
-        extra: tuple[Array, ...] = ()
-        if self._quantised and op.weight + VALUES in self._quantised.tensors:
-            if x not in self._rounded:
-                self._rounded[x] = Activations(inputs + rows.SCALE_BYTES)
-                factors = self._quantised.copy(op.weight + FACTORS)
-                self.steps.append(Step((rows.quantise, (inputs,)), (self._rounded[x], x, factors)))
+        if (factors := self._matrices.factors(op.weight)) is not None:
+            form, quantise = ("int8", rows.quantise) if self._reduced else ("int16", rows.quantise_finely)
+            if (x, form) not in self._rounded:
+                self._rounded[x, form] = Activations(inputs * VALUE_BYTES[form] + rows.SCALE_BYTES)
+                self.steps.append(Step((quantise, (inputs,)), (self._rounded[x, form], x, factors)))
                 self.work_bytes = max(self.work_bytes, 4 * inputs)
-            form, x, weight = "int8", self._rounded[x], self._quantised.copy(op.weight + VALUES)
-            offsets = np.pad(-128 * weight.sum(axis=1, dtype=np.int32), (0, self._processor.lanes))
-            extra = (self._quantised.copy(op.weight + SCALES), offsets)
-        else:
-            weight = self._weights.copy(op.weight)
-        operands = (out, x, products.pack_weight(weight, self._processor, form), bias, *extra)
+            x = self._rounded[x, form]
+        bias, (weight, *extra) = self._weight(op.bias), self._matrices.packed(op.weight, form)
+        operands = (out, x, weight, bias, *extra)
         self.steps.append(Step((products.linear, (form, inputs, op.width, bias is not None)), operands, "product"))
         return out
 
@@ -82,6 +88,9 @@ class Steps(ops.Interpreter[Activations | Given]):
         return self._rows(rows.norm, op.width, *fixed, on=(x, self._weight(op.weight), self._weight(op.bias)))
 
     def activation(self, op: ops.Activation, x: Operand) -> Activations:
+        for switch in self._switches:
+            if switch.operation == self.index:
+                self.steps.append(Step((rows.column, (op.width, switch.channel)), (Given(switch, 4), x)))
         return self._rows(rows.elementwise, op.width, op.function, 1, on=(x,))
 
     def add(self, op: ops.Add | ops.Multiply, x: Operand, y: Operand) -> Activations:
@@ -98,7 +107,7 @@ class Steps(ops.Interpreter[Activations | Given]):
         return self._rows(rows.causal_convolution, op.width, len(by_lag), on=(x, Given("position", 8), by_lag))
 
     def attention(self, op: ops.Attention, q: Operand, k: Operand, v: Operand) -> Activations:
-        reduced = self._quantised and "avx512bf16" in self._processor.features and op.head_size % 2 == 0
+        reduced = self._reduced and "avx512bf16" in self._processor.features and op.head_size % 2 == 0
         form, size = "bf16" if reduced else "fp32", op.head_size
         keys, values = (Activations(op.key_heads * size * (2 if reduced else 4)) for _ in range(2))
         out, batch = Activations(4 * op.width), (Given("tiles"), Given("slots"))

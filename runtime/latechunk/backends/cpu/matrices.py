@@ -1,0 +1,36 @@
+"""A model's matrices in the layout of `products.linear`, each made once for all engines."""
+
+import numpy as np
+
+from latechunk.backends.cpu.processor import Format, Processor
+from latechunk.backends.cpu.products import pack_weight
+from latechunk.quantised import FACTORS, SCALES, VALUES, int16_rows
+from latechunk.weights import Array, WeightsFile
+
+
+class Matrices:
+    def __init__(self, weights: WeightsFile, quantised: WeightsFile | None, processor: Processor) -> None:
+        self.weights, self.quantised, self.processor = weights, quantised, processor
+        self._packed: dict[tuple[str, Format], tuple[Array, ...]] = {}
+
+    def factors(self, name: str) -> Array | None:
+        """None for a matrix that stays fp32."""
+        if self.quantised and name + FACTORS in self.quantised.tensors:
+            return self.quantised.copy(name + FACTORS)
+        return None
+
+    def packed(self, name: str, form: Format) -> tuple[Array, ...]:
+        """The matrix, then the operands that its form needs after the bias."""
+        if (name, form) not in self._packed:
+            values, *extra = self._read(name, form)
+            self._packed[name, form] = (pack_weight(values, self.processor, form), *extra)
+        return self._packed[name, form]
+
+    def _read(self, name: str, form: Format) -> tuple[Array, ...]:
+        if form == "fp32" or not self.quantised:
+            return (self.weights.copy(name),)
+        if form == "int16":
+            return int16_rows(self.weights.copy(name) / self.quantised.copy(name + FACTORS))
+        values = self.quantised.copy(name + VALUES)
+        offsets = np.pad(-128 * values.sum(axis=1, dtype=np.int32), (0, self.processor.lanes))
+        return values, self.quantised.copy(name + SCALES), offsets
