@@ -15,9 +15,11 @@ STORED = Path(__file__).parent / "stored"
 
 
 @pytest.mark.parametrize(
-    ("backend", "precision", "steps"), [("ort-cpu", "fp32", 1), ("cpu", "fp32", 1), ("cpu", "int8", 8)]
+    ("backend", "precision", "steps"),
+    [("ort-cpu", "fp32", 1), ("cpu", "fp32", 1), ("cpu", "int8", 8), ("ort-cpu", "int8", 8)],
 )
-def test_bundle_format_1(tmp_path, backend, precision, steps):
+def test_bundle_format_1(tmp_path, monkeypatch, backend, precision, steps):
+    monkeypatch.delattr("latechunk.backends.opening.exporter")
     embedder = Embedder.load(shutil.copytree(STORED / "bundle-1", tmp_path / "bundle"), backend, precision)
     case = json.loads((GOLDEN / "pplx-v1-tiny/expected.json").read_text())[0]
     assert abs(embedder.embed([case["chunks"]], dtype="int8")[0].vectors - np.array(case["int8"])).max() <= steps

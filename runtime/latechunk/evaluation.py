@@ -1,7 +1,7 @@
 """The operations in plain NumPy, on memory-mapped weights.
 
 This computes the probe vectors that every back end is checked against, so it shares nothing with the
-lowerings. It is meant for a few hundred tokens: attention is dense.
+back ends or lowerings. It is meant for a few hundred tokens: attention is dense.
 """
 
 import math

@@ -25,7 +25,7 @@ _SHORTEST_WATCHED, _SHORTEST_UNWATCHED = 8, 48
 
 def measured_guards(backend: HostBackend) -> dict[Role, Guard]:
     """For each encoder that needs one. Like the self-check, this is done once for a device and library version."""
-    record = backend_stamp(backend, _SIZES, asdict(_MARGIN))
+    record = backend_stamp(backend, _SIZES, asdict(_MARGIN), _SHORTEST_WATCHED, _SHORTEST_UNWATCHED)
     with suppress(LatechunkError, KeyError, TypeError):  # not measured yet, or damaged
         return {
             role: Guard(each["shortest"], tuple(Switch(**switch) for switch in each["switches"]), each["depth"])

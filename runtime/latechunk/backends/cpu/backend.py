@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from latechunk.backends.arena import round_up
-from latechunk.backends.base import Output, Rows, finish_on_host
+from latechunk.backends.base import Output, Rows, finish_on_host, fits_in_memory
 from latechunk.backends.host import Guard, HostBackend
 from latechunk.batching import Batch, Budget
 from latechunk.bundle import Bundle, Variant
@@ -36,7 +36,8 @@ class NativeCpu(HostBackend):
         super().__init__(bundle, variant, threads)
         self._processor = Processor.detect()
         quantised = WeightsFile(bundle.folder / variant.parts["int8"]) if "int8" in variant.parts else None
-        self._matrices, self._arena = Matrices(bundle.weights, quantised, self._processor), Arena()
+        self._matrices = Matrices(bundle.weights, quantised, self._processor, spill=not fits_in_memory(bundle))
+        self._arena = Arena()
         self._engines: dict[Hashable, Engine] = {}
         self._turns: dict[Hashable, Array] = {}
         self._lock = threading.Lock()

@@ -1,16 +1,23 @@
 """A model's matrices in the layout of `products.linear`, each made once for all engines."""
 
+import tempfile
+from contextlib import suppress
+
 import numpy as np
 
 from latechunk.backends.cpu.processor import Format, Processor
 from latechunk.backends.cpu.products import pack_weight
+from latechunk.files import cache_folder
 from latechunk.quantised import FACTORS, SCALES, VALUES, int16_rows
 from latechunk.weights import Array, WeightsFile
 
 
 class Matrices:
-    def __init__(self, weights: WeightsFile, quantised: WeightsFile | None, processor: Processor) -> None:
+    """With `spill`, int16 matrices are kept in files, so that a model which fits in memory only as int8 still runs."""
+
+    def __init__(self, weights: WeightsFile, quantised: WeightsFile | None, processor: Processor, spill: bool) -> None:
         self.weights, self.quantised, self.processor = weights, quantised, processor
+        self._spill = spill
         self._packed: dict[tuple[str, Format], tuple[Array, ...]] = {}
 
     def factors(self, name: str) -> Array | None:
@@ -23,7 +30,8 @@ class Matrices:
         """The matrix, then the operands that its form needs after the bias."""
         if (name, form) not in self._packed:
             values, *extra = self._read(name, form)
-            self._packed[name, form] = (pack_weight(values, self.processor, form), *extra)
+            matrix = pack_weight(values, self.processor, form)
+            self._packed[name, form] = (_mapped(matrix) if self._spill and form == "int16" else matrix, *extra)
         return self._packed[name, form]
 
     def _read(self, name: str, form: Format) -> tuple[Array, ...]:
@@ -34,3 +42,11 @@ class Matrices:
         values = self.quantised.copy(name + VALUES)
         offsets = np.pad(-128 * values.sum(axis=1, dtype=np.int32), (0, self.processor.lanes))
         return values, self.quantised.copy(name + SCALES), offsets
+
+
+def _mapped(matrix: Array) -> Array:
+    """The same values in a file with no name, whose pages the system can drop."""
+    with suppress(OSError), tempfile.TemporaryFile(dir=cache_folder()) as file:
+        matrix.tofile(file)
+        return np.memmap(file, matrix.dtype, "r", shape=matrix.shape)
+    return matrix
