@@ -14,7 +14,7 @@ from latechunk.backends.cuda.interpreter import HostDevice, view
 from latechunk.backends.cuda.passes import Pass
 from latechunk.backends.cuda.steps import Steps, Value
 from latechunk.batching import Batch, tile_table
-from latechunk_export.evaluation import Evaluator
+from latechunk.evaluation import Evaluator
 
 LENGTHS = np.array([1, 31, 32, 33, 1, 63, 64, 65, 127, 129])
 TOKENS = int(LENGTHS.sum())

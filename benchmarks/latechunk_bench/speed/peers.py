@@ -20,11 +20,11 @@ from latechunk.backends.openvino import import_openvino
 from latechunk.batching import Batch, Budget
 from latechunk.bundle import Bundle, Variant
 from latechunk.errors import LatechunkError
+from latechunk.evaluation import Evaluator
 from latechunk.operations import Role
 from latechunk.weights import Array
 from latechunk_bench.sources import encoder_folder
 from latechunk_bench.speed.engines import Engine, Setup, has_bf16
-from latechunk_export.evaluation import Evaluator
 
 # Padded ids, their mask, and spans into them flattened -> fp32 span means.
 Means: TypeAlias = Callable[[Array, Array, Array], Array]
