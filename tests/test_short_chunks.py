@@ -123,7 +123,8 @@ def test_int16_matrices_are_mapped_where_memory_is_short(switching, monkeypatch)
     monkeypatch.setattr("latechunk.backends.base.memory_bytes", lambda: 1)
     embedder = Embedder.load(switching, "cpu", "int8")
     assert (vectors(embedder, TEXTS[:2]) == expected).all()
-    assert isinstance(embedder.backend._matrices.packed("layers.0.mlp.Wo.weight", "int16")[0], np.memmap)
+    made = embedder.backend._matrices._packed
+    assert {form for (_, form), (matrix, *_) in made.items() if isinstance(matrix, np.memmap)} == {"int16"}
 
 
 def test_without_the_exporter(switching, tmp_path, monkeypatch, caplog):

@@ -115,7 +115,10 @@ _SILU, _MULTIPLY, _ADD, _CONVOLUTION = (CASES[name][0] for name in ("silu", "mul
 # name -> a formula in terms of `apply`, and the calls that it should become
 FUSED = {
     "gated norm": (lambda f, x, y: f(_MULTIPLY, f(_NORM, x), f(_SILU, y)), ["transform"]),
-    "convolved norm": (lambda f, x, y: f(_ADD, y, f(_NORM, f(_CONVOLUTION, x))), ["transform"]),
+    "convolved norm": (lambda f, x, y: f(_NORM, f(_CONVOLUTION, x)), ["transform"]),
+    "normalised sum": (lambda f, x, y: f(_NORM, f(_ADD, x, y)), ["transform"]),
+    "turned sum": (lambda f, x, y: f(_ROTARY, f(_NORM, f(_ADD, x, y))), ["transform"] * 2),
+    "convolved sum": (lambda f, x, y: f(_CONVOLUTION, f(_ADD, x, y)), ["transform"] * 2),
     "turned norm": (lambda f, x, y: f(_ROTARY, f(_NORM, x)), ["transform"]),
     "out of order": (lambda f, x, y: f(_NORM, f(_ROTARY, f(_CONVOLUTION, x))), ["transform"] * 3),
     "turned queries": (lambda f, x, y: f(_TWO_HEADS, f(_ROTARY, f(_NORM, x)), y, x), ["attend"]),

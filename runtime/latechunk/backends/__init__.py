@@ -1,5 +1,7 @@
 """Choosing a back end."""
 
+from collections.abc import Iterable
+
 from latechunk.backends.base import Backend, fits_in_memory
 from latechunk.backends.fastest import open_fastest
 from latechunk.backends.opening import open_checked
@@ -10,9 +12,9 @@ from latechunk.machine import default_threads
 
 __all__ = ["BACKENDS", "backend_class", "open_backend", "resolve_precision", "why_unavailable"]
 
-# In order of preference. `cuda` is in neither list until it has passed its tests on a GPU.
-_AMONG_EXPORTED = ("tensorrt", "ort-cuda", "cpu", "ort-cpu", "openvino", "onnx")
-_OTHERWISE = ("ort-cuda", "cpu", "ort-cpu", "openvino")
+# In order of preference.
+_AMONG_EXPORTED = ("cuda", "tensorrt", "ort-cuda", "cpu", "ort-cpu", "openvino", "onnx")
+_OTHERWISE = ("cuda", "ort-cuda", "cpu", "ort-cpu", "openvino")
 
 
 def open_backend(bundle: Bundle, name: str, precision: str | None, threads: int | None) -> Backend:
@@ -35,13 +37,15 @@ def _candidates(bundle: Bundle, precision: str | None) -> list[str]:
     exported = {variant.target for variant in bundle.variants.values() if variant.exported}
     if exported & {"cpu", "ort-cpu"}:  # they share their weights, and `cpu` needs nothing else
         exported |= {"cpu", "ort-cpu"}
-    for names in ([name for name in _AMONG_EXPORTED if name in exported], _OTHERWISE):
+    if "cuda" in exported and why_unavailable("cuda"):  # such a bundle holds all that `cpu` needs, too
+        exported.remove("cuda")
+
+    def suited(names: Iterable[str]) -> list[str]:
         able = [name for name in names if precision in (None, "fast", *backend_class(name).precisions)]
-        able = [name for name in able if name != "cpu" or precision == "int8" or fits_in_memory(bundle)]
-        if able:
-            return [name for name in able if why_unavailable(name) is None] or [
-                "ort-cpu" if "ort-cpu" in able else able[-1]
-            ]
-    known = dict.fromkeys(known for name in BACKENDS for known in backend_class(name).precisions)
-    check_choice("precision", precision, [*known, "fast"])
-    raise LatechunkError(f"no back end is chosen automatically for {precision}: name one")
+        return [name for name in able if name != "cpu" or precision == "int8" or fits_in_memory(bundle)]
+
+    able = suited(name for name in _AMONG_EXPORTED if name in exported) or suited(_OTHERWISE)
+    if not able:
+        known = dict.fromkeys(known for name in BACKENDS for known in backend_class(name).precisions)
+        check_choice("precision", precision, [*known, "fast"])
+    return [name for name in able if why_unavailable(name) is None] or ["ort-cpu" if "ort-cpu" in able else able[-1]]

@@ -88,8 +88,13 @@ class NativeCuda(Backend):
     @classmethod
     def check_available(cls) -> None:
         require("cuda", "the cuda back end", "triton", *(() if _interpreted() else ("nvmath",)))
-        if not _interpreted() and Gpu().capability < 80:
+        if _interpreted():
+            return
+        if Gpu().capability < 80:
             raise LatechunkError("the cuda back end needs a GPU of compute capability 8.0 or later")
+        from latechunk.backends.cuda.cublas import check_library
+
+        check_library()
 
     @classmethod
     def default_precision(cls, bundle: Bundle) -> str:

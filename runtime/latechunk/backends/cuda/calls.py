@@ -64,12 +64,11 @@ class Launch:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """out = x·weightᵀ + residual + bias, where fp8 operands carry a scale for each of their rows."""
+    """out = x·weightᵀ + bias, where fp8 operands carry a scale for each of their rows."""
 
     out: Tensor
     x: Tensor
     weight: Tensor
-    residual: Tensor | None = None
     bias: Tensor | None = None
     row_scales: Tensor | None = None
     column_scales: Tensor | None = None
@@ -77,7 +76,7 @@ class Product:
 
     @property
     def tensors(self) -> tuple[Tensor | None, ...]:
-        return self.out, self.x, self.weight, self.residual, self.bias, self.row_scales, self.column_scales
+        return self.out, self.x, self.weight, self.bias, self.row_scales, self.column_scales
 
 
 Call: TypeAlias = Launch | Product

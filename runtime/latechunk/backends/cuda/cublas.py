@@ -22,6 +22,13 @@ _ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
 _Attribute = cublasLt.MatmulDescAttribute
 
 
+def check_library() -> None:
+    try:
+        cublasLt.get_version()
+    except RuntimeError as error:
+        raise LatechunkError(f"cuBLASLt does not load: pip install 'latechunk[cuda]' ({first_line(error)})") from error
+
+
 class Products:
     def __init__(self, gpu: Gpu) -> None:
         self._handle, self._workspace = cublasLt.create(), Buffer(gpu)
@@ -30,7 +37,7 @@ class Products:
 
     def run(self, call: Product, addresses: list[int | None], rows: int, stream: int) -> None:
         """cuBLAS is column-major, so it computes outᵀ = weight·xᵀ, with the weight as a transposed A."""
-        out, x, weight, residual, *optional = addresses
+        out, x, weight, *optional = addresses
         key = (rows, *(tensor and (tensor.dtype, tensor.width, tensor.stride) for tensor in call.tensors))
         try:
             if key not in self._plans:
@@ -38,8 +45,8 @@ class Products:
             description, (a, b, d), choice = self._plans[key]
             _point_at(description, optional)
             cublasLt.matmul(
-                self._handle, description, _ONE.ctypes.data, weight, a, x, b, (_ONE if residual else _ZERO).ctypes.data,
-                residual or out, d, out, d, choice.ptr, self._workspace.address, _WORKSPACE_BYTES, stream,
+                self._handle, description, _ONE.ctypes.data, weight, a, x, b, _ZERO.ctypes.data,
+                out, d, out, d, choice.ptr, self._workspace.address, _WORKSPACE_BYTES, stream,
             )  # fmt: skip
         except cublasLt.cuBLASLtError as error:
             raise LatechunkError(f"cuBLASLt failed on a product of {rows} rows: {first_line(error)}") from error

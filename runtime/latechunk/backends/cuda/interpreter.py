@@ -105,7 +105,7 @@ def _multiply(call: Product, addresses: list[int | None], rows: int) -> None:
         stored = view(address, (count, tensor.stride), STORAGE[tensor.dtype])
         return widened(stored[:, : tensor.width], tensor.dtype)
 
-    counts, absent = (rows, call.out.width, rows, 1, rows, 1), (0, 0, 0, 0, 1, 1)
-    x, weight, residual, bias, row_scales, column_scales = map(read, call.tensors[1:], addresses[1:], counts, absent)
-    result = np.dot(x, weight.T) * row_scales * column_scales + residual + bias
+    counts, absent = (rows, call.out.width, 1, rows, 1), (0, 0, 0, 1, 1)
+    x, weight, bias, row_scales, column_scales = map(read, call.tensors[1:], addresses[1:], counts, absent)
+    result = np.dot(x, weight.T) * row_scales * column_scales + bias
     view(addresses[0] or 0, result.shape, STORAGE[call.out.dtype])[...] = narrowed(result, call.out.dtype)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from latechunk.backends.cuda.calls import ROW_MULTIPLE, Launch, Tensor, power_of_two
 from latechunk.backends.cuda.kernels.transform import transform
 
-STAGES = ("taps", "norm", "turns", "function", "factor", "addend")  # in the kernel's order
+STAGES = ("addend", "taps", "norm", "turns", "function", "factor")  # in the kernel's order
 _TILE_VALUES = 2048
 
 
@@ -25,12 +25,13 @@ class Pass:
 
     x: Tensor
     size: int | None = None  # of the runs of channels that the norm and rotary work on
+    addend: Tensor | None = None
+    total: Tensor | None = None  # where the sum is kept, if others read it
     taps: tuple[Tensor, int] | None = None  # and their count
     norm: RunNorm | None = None
     turns: Tensor | None = None
     function: str | None = None
     factor: tuple[Tensor, str | None] | None = None  # and its own function
-    addend: Tensor | None = None
 
     @property
     def stages(self) -> list[str]:
@@ -38,8 +39,9 @@ class Pass:
 
     def accepts(self, stage: str, size: int | None) -> bool:
         in_order = all(STAGES.index(earlier) < STAGES.index(stage) for earlier in self.stages)
-        # Rotary reads its partners from memory, where they have not been convolved.
-        return in_order and size in (None, self.size or size) and not (self.taps and stage == "turns")
+        # Convolution and rotary read neighbours from memory, where they have not been added to or convolved.
+        stale = stage in ("taps", "turns") and (self.addend or self.taps)
+        return in_order and size in (None, self.size or size) and not stale
 
     def head_arguments(self) -> tuple[tuple[Tensor | None, ...], dict[str, Hashable]]:
         """The tensors and constants of `normalise_and_turn`."""
@@ -56,5 +58,5 @@ class Pass:
         constants |= {"STRIDE": self.x.stride, "TAPS": lags, "FUNCTION": self.function, "FACTOR_FUNCTION": function}
         constants |= {"FACTOR_STRIDE": factor and factor.stride, "ADDEND_STRIDE": self.addend and self.addend.stride}
         constants |= {"WIDTH": width, "SIZE": size, "ROWS": count, "BLOCK": power_of_two(size)}
-        tensors = (out, wide, self.x, positions, taps, factor, self.addend, *tensors)
+        tensors = (out, wide, self.total, self.x, positions, taps, factor, self.addend, *tensors)
         return Launch(transform, tensors, constants, lambda sizes: (sizes.rows // count * (width // size),))

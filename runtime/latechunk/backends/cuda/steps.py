@@ -22,7 +22,7 @@ _CHUNK = 64
 class Value:
     """An operation's result. Its work waits, so that its only reader can take it over."""
 
-    waiting: Pass | tuple[ops.Linear, Tensor]  # or a product and its input
+    waiting: Pass
     shared: bool = False  # it has several readers
     in_stream: bool = False  # it is added to, and so is wanted in fp32
     wide: Tensor | None = None
@@ -55,8 +55,6 @@ class Steps(ops.Interpreter[Value]):
 
     def ready(self, x: Value, dtype: str | None = None) -> Tensor:
         """The value in memory: in `dtype`, or else in whichever type it has."""
-        if not isinstance(x.waiting, Pass):
-            x.waiting = Pass(self._product([x.waiting[0]], x.waiting[1])[0])
         if dtype == "fp32" and x.wide:
             return x.wide
         if x.waiting.stages or dtype not in (None, x.waiting.x.dtype):
@@ -68,7 +66,7 @@ class Steps(ops.Interpreter[Value]):
         return x.waiting.x
 
     def _then(self, x: Value, stage: str, setting: Any, size: int | None = None) -> Value:
-        if x.shared or not isinstance(x.waiting, Pass) or not x.waiting.accepts(stage, size):
+        if x.shared or not x.waiting.accepts(stage, size):
             tensor = self.ready(x)
             before = Pass(x.wide or tensor)
         else:
@@ -88,14 +86,12 @@ class Steps(ops.Interpreter[Value]):
 
     def linear(self, op: ops.Linear, x: Value) -> Value:
         """Products that share their input are done as one."""
-        inputs, siblings = self.ready(x, self._half), self._siblings[op.inputs]
-        if len(siblings) < 2:
-            return Value((op, inputs))
         if id(op) not in self._projected:
-            self._projected |= zip(map(id, siblings), self._product(siblings, inputs), strict=True)
-        return Value(Pass(self._projected[id(op)]))
+            siblings = self._siblings[op.inputs] or [op]
+            self._projected |= zip(map(id, siblings), self._product(siblings, self.ready(x, self._half)), strict=True)
+        return Value(Pass(self._projected.pop(id(op))))
 
-    def _product(self, parts: Sequence[ops.Linear], x: Tensor, residual: Tensor | None = None) -> list[Tensor]:
+    def _product(self, parts: Sequence[ops.Linear], x: Tensor) -> list[Tensor]:
         """Rows of zeros keep each of several parts aligned to 16 bytes, and their whole to a cache line."""
         starts = np.cumsum([0, *(round_up(op.width, 8) for op in parts)]).tolist()
         starts[-1] = round_up(starts[-1], 64) if parts[1:] else parts[0].width
@@ -103,33 +99,39 @@ class Steps(ops.Interpreter[Value]):
         for op, room in zip(parts, np.diff(starts), strict=True):
             matrices += [self._weights[op.weight], np.zeros((room - op.width, x.width), np.float32)]
             biases.append(np.pad(self._weights[op.bias], (0, room - op.width)) if op.bias else np.zeros(room))
-        send, out = self._constants.send, Tensor.new(starts[-1], "fp32" if residual else self._half)
-        bias = (
-            send(biases, "fp32" if residual and not self._fp8 else self._half) if any(op.bias for op in parts) else None
-        )
+        send, out = self._constants.send, Tensor.new(starts[-1], self._half)
+        bias = send(biases, self._half) if any(op.bias for op in parts) else None
         if self._fp8 and out.width >= 64 and out.width % 16 == x.width % 16 == 0:
             rounded, row_scales = Tensor.new(x.width, FP8), Tensor.new(1, "fp32")
             self._by_rows(rows.quantise, x.width, rounded, row_scales, x, STRIDE=x.stride)
             scales = send([fp8_scales(matrix) for matrix in matrices])
-            self.calls.append(Product(out, rounded, send(matrices, FP8), residual, bias, row_scales, scales))
+            self.calls.append(Product(out, rounded, send(matrices, FP8), bias, row_scales, scales))
         else:
-            self.calls.append(Product(out, x, send(matrices, self._half), residual, bias))
+            self.calls.append(Product(out, x, send(matrices, self._half), bias))
         return [out.columns(start, op.width) for start, op in zip(starts, parts, strict=False)]
 
     def add(self, op: ops.Add, x: Value, y: Value) -> Value:
-        if not isinstance(y.waiting, Pass) and not y.shared:  # the product adds as it writes
-            return Value(Pass(self._product([y.waiting[0]], y.waiting[1], self.ready(x, "fp32"))[0]))
+        """cuBLASLt could add as it writes, but its products with fp32 results take up to twice as long."""
         return self._then(y, "addend", self.ready(x, "fp32"))
 
     def norm(self, op: ops.Norm, x: Value) -> Value:
         norm = RunNorm(self._constants.named(op.weight), self._constants.named(op.bias), op.centre, op.epsilon)
-        return self._then(x, "norm", norm, op.size)
+        if not (x.shared and x.waiting.stages == ["addend"]):
+            return self._then(x, "norm", norm, op.size)
+        # One launch gives the sum to its other readers and normalises it, so it cannot wait.
+        total = Tensor.new(op.width, "fp32")
+        normalised = Value(
+            replace(x.waiting, total=total, norm=norm, size=op.size), in_stream=id(op) in self._in_stream
+        )
+        self.ready(normalised)
+        x.waiting = Pass(total)
+        return normalised
 
     def activation(self, op: ops.Activation, x: Value) -> Value:
         return self._then(x, "function", op.function)
 
     def multiply(self, op: ops.Multiply, x: Value, y: Value) -> Value:
-        if isinstance(y.waiting, Pass) and y.waiting.stages == ["function"]:
+        if y.waiting.stages == ["function"]:
             return self._then(x, "factor", (y.waiting.x, y.waiting.function))
         return self._then(x, "factor", (self.ready(y), None))
 
@@ -146,7 +148,7 @@ class Steps(ops.Interpreter[Value]):
 
     def attention(self, op: ops.Attention, q: Value, *others: Value) -> Value:
         own = q.waiting
-        if not (isinstance(own, Pass) and own.size == op.head_size and set(own.stages) <= {"norm", "turns"}):
+        if not (own.size == op.head_size and set(own.stages) <= {"norm", "turns"}):
             own = Pass(self.ready(q))
         out, (k, v) = Tensor.new(op.width, self._half), (self.ready(x, self._half) for x in others)
         (tensors, constants), tile = own.head_arguments(), attention_tiles(op, self._capability)

@@ -47,15 +47,16 @@ def normalise_and_turn(
 
 @triton.jit
 def transform(
-    out, wide, x, positions, taps, factor, addend, weight, bias, turns,
+    out, wide, total, x, positions, taps, factor, addend, weight, bias, turns,
     STRIDE: tl.constexpr, FACTOR_STRIDE: tl.constexpr, ADDEND_STRIDE: tl.constexpr, TAPS: tl.constexpr,
     CENTRE: tl.constexpr, EPSILON: tl.constexpr, ROTATED: tl.constexpr, FUNCTION: tl.constexpr,
     FACTOR_FUNCTION: tl.constexpr, WIDTH: tl.constexpr, SIZE: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
     CHAINED: tl.constexpr,
 ):  # fmt: skip
-    """FUNCTION(rotary(norm(convolution(x))))·FACTOR_FUNCTION(factor) + addend, into `out` and `wide`.
+    """FUNCTION(rotary(norm(convolution(x + addend))))·FACTOR_FUNCTION(factor), into `out` and `wide`.
 
-    Any stage may be absent. A program takes `ROWS` runs of `SIZE` channels. `taps` is [lag, WIDTH].
+    The sum goes to `total`. Any stage may be absent. A program takes `ROWS` runs of `SIZE` channels.
+    `taps` is [lag, WIDTH].
     """
     await_inputs(CHAINED)
     runs: tl.constexpr = WIDTH // SIZE
@@ -70,6 +71,10 @@ def transform(
     tokens, columns, real = tokens.to(tl.int64)[:, None], first + channels, channels < SIZE
 
     y = load(x + tokens * STRIDE + columns, real)
+    if addend is not None:
+        y += load(addend + tokens * ADDEND_STRIDE + columns, real)
+    if total is not None:
+        store(total + tokens * WIDTH + columns, y, real)
     if taps is not None:
         y *= load(taps + columns, real)
         for lag in tl.static_range(1, TAPS):
@@ -81,8 +86,6 @@ def transform(
     y = activate(y, FUNCTION)
     if factor is not None:
         y *= activate(load(factor + tokens * FACTOR_STRIDE + columns, real), FACTOR_FUNCTION)
-    if addend is not None:
-        y += load(addend + tokens * ADDEND_STRIDE + columns, real)
     store(out + tokens * WIDTH + columns, y, real)
     if wide is not None:
         store(wide + tokens * WIDTH + columns, y, real)
