@@ -7,7 +7,7 @@ from latechunk.backends.fastest import open_fastest
 from latechunk.backends.opening import open_checked
 from latechunk.backends.registry import BACKENDS, backend_class, resolve_precision, why_unavailable
 from latechunk.bundle import Bundle
-from latechunk.errors import LatechunkError, check_choice, check_integer
+from latechunk.errors import check_choice, check_integer
 from latechunk.machine import default_threads
 
 __all__ = ["BACKENDS", "backend_class", "open_backend", "resolve_precision", "why_unavailable"]
