@@ -11,7 +11,9 @@ from safetensors.numpy import load_file, save_file
 from latechunk import Document, Embedder, LatechunkError
 from latechunk.backends import opening
 from latechunk.backends.cpu.backend import NativeCpu
+from latechunk.backends.doubts import Sinks, in_doubt, likely_in_doubt
 from latechunk.backends.host import Guard
+from latechunk.batching import Batch
 from latechunk.bundle import Bundle
 from latechunk.vectors import REDUCED_GATE, row_cosines
 from latechunk_bench.random_weights import write_random_checkpoint
@@ -73,15 +75,15 @@ def test_tokens_near_a_switch_do_not_spoil_short_chunks(switching, backend, prec
     assert not REDUCED_GATE.passes(row_cosines(vectors(embedder, documents), expected))
 
 
-def test_the_switch_is_found_and_most_long_chunks_stay_in_int8(switching, monkeypatch):
+def test_the_switch_is_found_and_many_long_chunks_stay_in_int8(switching, monkeypatch):
     embedder = Embedder.load(switching, "cpu", "int8")
     operations, guard = embedder.bundle.program.encoders["document"], embedder.backend.guards["document"]
     (switch,) = guard.switches
     assert switch.channel == NEURON
     assert operations[operations[switch.operation].inputs[0]].weight.startswith("layers.2.mlp.Wi")
     counts = precise_tokens(embedder, monkeypatch)
-    vectors(embedder, [[text] for text in TEXTS[:20]])
-    assert sum(counts) < 500  # of about 4,000
+    vectors(embedder, [[" ".join(TEXTS[start : start + 2])] for start in range(0, 40, 2)])
+    assert 0 < sum(counts) < 6000  # of about 8,000
 
 
 def test_the_choice_of_precision_is_the_same_in_any_batch(switching, monkeypatch):
@@ -155,3 +157,30 @@ def test_trained_modernbert_in_other_scripts():
     assert REDUCED_GATE.passes(row_cosines(vectors(reduced, texts, 16), expected))
     reduced.backend.guards = {}
     assert not REDUCED_GATE.passes(row_cosines(vectors(reduced, texts, 16), expected))
+
+
+@pytest.mark.parametrize(
+    ("sure", "undecided", "doubted"),
+    [
+        ([5, 6], [100], [False, False, False]),
+        ([5, 6], [150], [False, True, False]),  # near the short span, though outside it
+        ([], [20], [True, False, False]),  # its sequence's only sink, perhaps
+        ([5, 6], [229, 230, 249], [False, False, False]),  # the sequences' ends
+        ([5, 6], [231], [False, False, True]),  # no other sequence sees it
+    ],
+)
+def test_which_spans_an_undecided_token_puts_in_doubt(sure, undecided, doubted):
+    batch = Batch(np.zeros(250, int), np.array([230, 20]), np.array([[0, 128], [200, 230], [230, 250]]))
+    sinks = Sinks(np.isin(np.arange(250), sure), np.isin(np.arange(250), undecided))
+    assert in_doubt(batch, sinks).tolist() == doubted
+
+
+def test_a_sequence_skips_its_first_try_when_simulation_says_that_it_would_fail():
+    generator, layouts = np.random.default_rng(0), [[15], [110] * 5, [110, 20, 110], [60] * 30, [128] * 60, [4000]]
+    sizes = np.concatenate(layouts)
+    batch = Batch(
+        np.zeros(sizes.sum()), np.array(list(map(sum, layouts))), np.c_[sizes.cumsum() - sizes, sizes.cumsum()]
+    )
+    trials = (Sinks(batch.ids == 0, generator.random(len(batch.ids)) < 1 / 160) for _ in range(200))
+    failing = np.mean([np.bincount(batch.owners, in_doubt(batch, sinks)) > 0 for sinks in trials], axis=0) > 0.4
+    assert likely_in_doubt(batch).tolist() == failing.tolist() == [False, False, True, True, False, False]

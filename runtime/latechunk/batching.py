@@ -29,6 +29,11 @@ class Batch:
         """Each token's position in its own sequence."""
         return np.arange(len(self.ids)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
 
+    @property
+    def owners(self) -> Array:
+        """Each span's sequence."""
+        return self.lengths.cumsum()[:-1].searchsorted(self.spans[:, 0], "right")
+
     def halves(self) -> tuple["Batch", "Batch"]:
         """Two batches whose rows, end to end, are this one's: by sequences or, for one sequence, by spans."""
         if len(self.lengths) == 1:

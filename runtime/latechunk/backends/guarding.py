@@ -18,9 +18,9 @@ from latechunk.weights import Array
 
 _SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _MARGIN = Gate(mean=0.99925, worst=0.9975)  # stricter than the gate, since other text has worse cases than the probes
-# With sinks, the probes are too few to show the worst case. Where undecided tokens can be seen, only a span that
-# their neighbours could spoil is left out; elsewhere, one that could not bear three wrong tokens.
-_SHORTEST_WATCHED, _SHORTEST_UNWATCHED = 8, 48
+# With sinks, the probes are too few to show the worst case. Where undecided tokens cannot be seen, a span must bear
+# the worst of them: in Hindi, one wrong sink has taken a span of 96 tokens to a cosine of 0.98.
+_SHORTEST_WATCHED, _SHORTEST_UNWATCHED = 8, 128
 
 
 def measured_guards(backend: HostBackend) -> dict[Role, Guard]:

@@ -12,17 +12,12 @@ from typing import ClassVar
 import numpy as np
 
 from latechunk.backends.base import Backend, Output, Rows
+from latechunk.backends.doubts import Sinks, in_doubt, likely_in_doubt
 from latechunk.batching import Batch
 from latechunk.bundle import Bundle, Variant
 from latechunk.operations import Role
 from latechunk.switches import Switch
 from latechunk.weights import Array
-
-# A token that lands on the wrong side of a switch costs a span of n tokens about 1.5/n² of cosine, and the costs
-# of several add up. So a span can bear (n/32)² undecided tokens.
-_TOKENS_TO_BEAR_ONE = 32
-# It also disturbs the tokens that attend to it, which a span shorter than this cannot bear from anywhere.
-_TOKENS_TO_BEAR_OTHERS = 16
 
 
 @dataclass(frozen=True)
@@ -49,9 +44,9 @@ class HostBackend(Backend):
     def run(self, batch: Batch, role: Role, output: Output, dimensions: int) -> Rows:
         """One batch in this back end's own precision."""
 
-    def run_watching(self, batch: Batch, role: Role, output: Output, dimensions: int) -> tuple[Rows, Array]:
-        """As `run`, with whether each token was undecided at one of the guard's switches."""
-        return self.run(batch, role, output, dimensions), np.zeros(len(batch.ids), bool)
+    def run_watching(self, batch: Batch, role: Role, output: Output, dimensions: int) -> tuple[Rows, Sinks]:
+        """As `run`, with what the guard's switches made of each token."""
+        return self.run(batch, role, output, dimensions), Sinks(*np.zeros((2, len(batch.ids)), bool))
 
     def run_precisely(self, batch: Batch, role: Role, output: Output, dimensions: int) -> Rows:
         assert self.open_precise
@@ -66,14 +61,14 @@ class HostBackend(Backend):
 
     def _run_guarded(self, batch: Batch, role: Role, output: Output, dimensions: int) -> Rows:
         self.check_batch(batch)
-        owners = _owners(batch)
-        precise = np.zeros(len(batch.lengths), bool)  # for each sequence
-        precise[owners[np.diff(batch.spans)[:, 0] < self.guards[role].shortest]] = True
+        guard, owners = self.guards[role], batch.owners
+        precise = likely_in_doubt(batch) if guard.switches else np.zeros(len(batch.lengths), bool)  # for each sequence
+        precise[owners[np.diff(batch.spans)[:, 0] < guard.shortest]] = True
         parts = []
         if (spans := ~precise[owners]).any():
             reduced = _only(batch, ~precise)
-            rows, undecided = self.run_watching(reduced, role, output, dimensions)
-            precise[owners[spans][_in_doubt(reduced, undecided)]] = True
+            rows, sinks = self.run_watching(reduced, role, output, dimensions)
+            precise[owners[spans][in_doubt(reduced, sinks)]] = True
             parts.append((spans, rows))
         if precise.any():
             parts.append((precise[owners], self.run_precisely(_only(batch, precise), role, output, dimensions)))
@@ -84,20 +79,7 @@ class HostBackend(Backend):
         return Rows(values, finite)
 
 
-def _owners(batch: Batch) -> Array:
-    """Each span's sequence."""
-    return batch.lengths.cumsum()[:-1].searchsorted(batch.spans[:, 0], "right")
-
-
 def _only(batch: Batch, sequences: Array) -> Batch:
-    owners, dropped_before = _owners(batch), (batch.lengths * ~sequences).cumsum()
+    owners, dropped_before = batch.owners, (batch.lengths * ~sequences).cumsum()
     spans = (batch.spans - dropped_before[owners, None])[sequences[owners]]
     return Batch(batch.ids[np.repeat(sequences, batch.lengths)], batch.lengths[sequences], spans)
-
-
-def _in_doubt(batch: Batch, undecided: Array) -> Array:
-    """Whether each span would miss the gate if its undecided tokens fell the wrong way."""
-    before = np.concatenate([[0], undecided.cumsum()])
-    sizes, inside = np.diff(batch.spans)[:, 0], np.diff(before[batch.spans])[:, 0]
-    around = np.diff(before[batch.lengths.cumsum()], prepend=0)[_owners(batch)]
-    return np.where(sizes < _TOKENS_TO_BEAR_OTHERS, around, inside) > (sizes / _TOKENS_TO_BEAR_ONE) ** 2

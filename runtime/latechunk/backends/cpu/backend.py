@@ -9,6 +9,7 @@ import numpy as np
 
 from latechunk.backends.arena import round_up
 from latechunk.backends.base import Output, Rows, finish_on_host, fits_in_memory
+from latechunk.backends.doubts import Sinks
 from latechunk.backends.host import Guard, HostBackend
 from latechunk.batching import Batch, Budget
 from latechunk.bundle import Bundle, Variant
@@ -64,14 +65,15 @@ class NativeCpu(HostBackend):
     def run(self, batch: Batch, role: Role, output: Output, dimensions: int) -> Rows:
         return self.run_watching(batch, role, output, dimensions)[0]
 
-    def run_watching(self, batch: Batch, role: Role, output: Output, dimensions: int) -> tuple[Rows, Array]:
+    def run_watching(self, batch: Batch, role: Role, output: Output, dimensions: int) -> tuple[Rows, Sinks]:
         switches = self.guards.get(role, Guard()).switches
         gates = {switch: np.empty(len(batch.ids), np.float32) for switch in switches}
         rows = self.head(self._means(batch, role, 0, gates), output, dimensions)
-        undecided = np.zeros(len(batch.ids), bool)
+        opened, undecided = np.zeros((2, len(batch.ids)), bool)
         for switch, gate in gates.items():
             undecided |= (switch.low < gate) & (gate < switch.high)
-        return rows, undecided
+            opened |= gate >= switch.high
+        return rows, Sinks(opened & ~undecided, undecided)
 
     def run_precisely(self, batch: Batch, role: Role, output: Output, dimensions: int) -> Rows:
         return self.head(self._means(batch, role, self.guards[role].depth, {}), output, dimensions)
