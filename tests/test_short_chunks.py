@@ -145,7 +145,7 @@ def test_without_the_exporter(switching, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("LATECHUNK_CACHE", str(tmp_path / "cache"))
     assert Embedder.load(folder, precision="fast").backend.name == "cpu"
     assert Embedder.load(folder, "ort-cpu", "fast").backend.precision == "int8"
-    assert "short chunks may miss the gate" in caplog.text
+    assert "chunks may miss the gate" in caplog.text
 
 
 @pytest.mark.slow
@@ -162,11 +162,11 @@ def test_trained_modernbert_in_other_scripts():
 @pytest.mark.parametrize(
     ("sure", "undecided", "doubted"),
     [
-        ([5, 6], [100], [False, False, False]),
-        ([5, 6], [150], [False, True, False]),  # near the short span, though outside it
-        ([], [20], [True, False, False]),  # its sequence's only sink, perhaps
-        ([5, 6], [229, 230, 249], [False, False, False]),  # the sequences' ends
-        ([5, 6], [231], [False, False, True]),  # no other sequence sees it
+        ([50, 110, 200], [100], [False, False, False]),
+        ([50, 110, 200], [170], [False, True, False]),  # beside the short span
+        ([5, 200], [100], [True, False, False]),  # the only sink that half of the long span can see
+        ([50, 110, 200], [229, 230, 249], [False, False, False]),  # the sequences' ends
+        ([50, 110, 200], [231], [False, False, True]),  # no other sequence sees it
     ],
 )
 def test_which_spans_an_undecided_token_puts_in_doubt(sure, undecided, doubted):
@@ -176,7 +176,10 @@ def test_which_spans_an_undecided_token_puts_in_doubt(sure, undecided, doubted):
 
 
 def test_a_sequence_skips_its_first_try_when_simulation_says_that_it_would_fail():
-    generator, layouts = np.random.default_rng(0), [[15], [110] * 5, [110, 20, 110], [60] * 30, [128] * 60, [4000]]
+    generator, layouts = (
+        np.random.default_rng(0),
+        [[15], [110] * 5, [110, 20, 110, 30, 110], [45] * 30, [128] * 60, [4000]],
+    )
     sizes = np.concatenate(layouts)
     batch = Batch(
         np.zeros(sizes.sum()), np.array(list(map(sum, layouts))), np.c_[sizes.cumsum() - sizes, sizes.cumsum()]

@@ -34,6 +34,10 @@ class Batch:
         """Each span's sequence."""
         return self.lengths.cumsum()[:-1].searchsorted(self.spans[:, 0], "right")
 
+    def by_token(self) -> "Batch":
+        """The same sequences, with each token a span."""
+        return Batch(self.ids, self.lengths, np.arange(len(self.ids))[:, None] + np.array([0, 1]))
+
     def halves(self) -> tuple["Batch", "Batch"]:
         """Two batches whose rows, end to end, are this one's: by sequences or, for one sequence, by spans."""
         if len(self.lengths) == 1:

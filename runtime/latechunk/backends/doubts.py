@@ -1,8 +1,10 @@
 """Which spans could be spoilt by tokens that are close to becoming attention sinks (see `switches.py`).
 
-A token that lands on the wrong side of a switch costs a span of n tokens about 1.5/n² of cosine. It also disturbs
-the tokens that attend to it, and the more so, the fewer other sinks they have. So a span can bear (n/40)² undecided
-tokens within 64 of its own, and never more than its sequence has sure sinks.
+A token that lands on the wrong side of a switch does two kinds of harm.
+
+- It and its neighbours cost a span of n tokens about 1.5/n² of cosine. So a span can bear (n/40)² undecided tokens
+  in it or beside it.
+- It moves every token that has no other sink in its window of local attention. Few of a span's may be so exposed.
 """
 
 from typing import NamedTuple
@@ -12,7 +14,8 @@ import numpy as np
 from latechunk.batching import Batch
 from latechunk.weights import Array
 
-_TOKENS_TO_BEAR_ONE, _REACH = 40, 64
+_TOKENS_TO_BEAR_ONE, _BESIDE = 40, 32
+_LOCAL_WINDOW, _MOST_EXPOSED = 64, 0.1
 # These two decide only the speed. The share of undecided tokens is ModernBERT's on English prose.
 _USUALLY_UNDECIDED = 1 / 160
 _WORTH_A_TRY = 0.6  # a reduced run takes this share of a precise one's time, so it must succeed as often
@@ -31,25 +34,27 @@ def in_doubt(batch: Batch, sinks: Sinks) -> Array:
     def count(tokens: Array, ranges: Array) -> Array:
         return np.diff(np.concatenate([[0], tokens.cumsum()])[ranges])[:, 0]
 
-    inner, near, bearable = _surroundings(batch)
-    return count(sinks.undecided, near) > np.minimum(bearable, count(sinks.sure, inner))
+    windows = _widened(batch.by_token(), _LOCAL_WINDOW)
+    exposed = (count(sinks.undecided, windows) > 0) & (count(sinks.sure, windows) == 0)
+    too_many = count(sinks.undecided, _widened(batch, _BESIDE)) > _bearable(batch)
+    return too_many | (count(exposed, batch.spans) > _MOST_EXPOSED * np.diff(batch.spans)[:, 0])
 
 
 def likely_in_doubt(batch: Batch) -> Array:
     """Whether each sequence is better run precisely at once, taking undecided tokens as a Poisson process."""
-    _, near, bearable = _surroundings(batch)
-    expected, counts = np.diff(near) * _USUALLY_UNDECIDED, np.arange(1, 8)
+    expected = np.diff(_widened(batch, _BESIDE)) * _USUALLY_UNDECIDED
+    bearable, counts = _bearable(batch), np.arange(1, 8)
     ratios = np.cumprod(expected / counts, axis=1) * (counts <= bearable[:, None])  # P(count) / P(0)
     log_chances = np.where(bearable > counts[-1], 0, np.log1p(ratios.sum(axis=1)) - expected[:, 0])
     return np.bincount(batch.owners, log_chances, len(batch.lengths)) < np.log(_WORTH_A_TRY)
 
 
-def _surroundings(batch: Batch) -> tuple[Array, Array, Array]:
-    """For each span: its sequence, the tokens in its reach, and how many of those may be undecided.
+def _bearable(batch: Batch) -> Array:
+    return (np.diff(batch.spans)[:, 0] / _TOKENS_TO_BEAR_ONE) ** 2
 
-    A sequence's ends are left out: they are sinks by position, and so never in doubt.
-    """
-    last = batch.lengths.cumsum() - 1
-    inner = np.column_stack([np.minimum(last - batch.lengths + 2, last), last])[batch.owners]
-    near = np.clip(batch.spans + np.array([-_REACH, _REACH]), inner[:, :1], inner[:, 1:])
-    return inner, near, (np.diff(batch.spans)[:, 0] / _TOKENS_TO_BEAR_ONE) ** 2
+
+def _widened(batch: Batch, reach: int) -> Array:
+    """The spans with `reach` more tokens each side, short of their sequence's ends, which are sinks by position."""
+    last, owners = batch.lengths.cumsum() - 1, batch.owners[:, None]
+    second = np.minimum(last - batch.lengths + 2, last)
+    return np.clip(batch.spans + np.array([-reach, reach]), second[owners], last[owners])

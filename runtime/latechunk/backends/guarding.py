@@ -1,7 +1,7 @@
 """Measuring, on a bundle's probes, which sequences a reduced precision on a CPU cannot be trusted with."""
 
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 
@@ -18,14 +18,12 @@ from latechunk.weights import Array
 
 _SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _MARGIN = Gate(mean=0.99925, worst=0.9975)  # stricter than the gate, since other text has worse cases than the probes
-# With sinks, the probes are too few to show the worst case. Where undecided tokens cannot be seen, a span must bear
-# the worst of them: in Hindi, one wrong sink has taken a span of 96 tokens to a cosine of 0.98.
-_SHORTEST_WATCHED, _SHORTEST_UNWATCHED = 8, 128
+_SHORTEST_WITH_SINKS = 8  # such a model's probes are too few to show its worst case
 
 
 def measured_guards(backend: HostBackend) -> dict[Role, Guard]:
     """For each encoder that needs one. Like the self-check, this is done once for a device and library version."""
-    record = backend_stamp(backend, _SIZES, asdict(_MARGIN), _SHORTEST_WATCHED, _SHORTEST_UNWATCHED)
+    record = backend_stamp(backend, _SIZES, asdict(_MARGIN), _SHORTEST_WITH_SINKS)
     with suppress(LatechunkError, KeyError, TypeError):  # not measured yet, or damaged
         return {
             role: Guard(each["shortest"], tuple(Switch(**switch) for switch in each["switches"]), each["depth"])
@@ -40,14 +38,15 @@ def measured_guards(backend: HostBackend) -> dict[Role, Guard]:
 
 def _measure(backend: HostBackend, role: Role, probe: Batch) -> Guard:
     program = backend.bundle.program
-    operations, tokens = program.encoders[role], replace(probe, spans=np.arange(len(probe.ids))[:, None] + [0, 1])
+    operations, tokens = program.encoders[role], probe.by_token()
     found = survey(backend.bundle.weights, operations, probe)
     reduced = backend.run(tokens, role, "means", program.dimensions)
     passing = (size for size in _SIZES if _agrees(backend, probe, found, reduced, size))
-    shortest = next(passing, backend.bundle.recipe.position_limit + 1)
+    never = backend.bundle.recipe.position_limit + 1
+    shortest = next(passing, never)
     switches = tuple(found.switches) if backend.sees_switches else ()
-    if found.depth:
-        shortest = max(shortest, _SHORTEST_WATCHED if switches else _SHORTEST_UNWATCHED)
+    if found.depth:  # one wrong sink can take even 200 tokens below the gate, so the switches must be watched
+        shortest = max(shortest, _SHORTEST_WITH_SINKS) if switches else never
     if shortest == 1 or not backend.native:  # a graph's precise form is fp32 throughout, with a self-check of its own
         return Guard(shortest, switches, len(operations))
     for depth in filter(None, (found.depth, len(operations))):

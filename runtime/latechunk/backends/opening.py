@@ -35,14 +35,17 @@ def _checked(kind: type[Backend], bundle: Bundle, variant: Variant, threads: int
 
 def _guard(backend: HostBackend) -> None:
     kind, threads, guards = type(backend), backend.threads, measured_guards(backend)
+    warn = logging.getLogger("latechunk").warning
     if guards and not kind.native:
         try:
             bundle, variant = _found_or_built(backend.bundle, kind, "fp32")
         except LatechunkError as error:  # a bundle stored without that graph still opens
-            logging.getLogger("latechunk").warning("short chunks may miss the gate in %s: %s", backend.precision, error)
+            warn("chunks may miss the gate in %s: %s", backend.precision, error)
             backend.trusted = False
             return
         backend.open_precise = lambda: _checked(kind, bundle, variant, threads)
+        if all(guard.shortest > bundle.recipe.position_limit for guard in guards.values()):
+            warn("%s runs this model in fp32, since %s could miss the gate", backend.name, backend.precision)
     backend.guards = guards
 
 
