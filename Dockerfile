@@ -1,5 +1,5 @@
 # A GPU image with no PyTorch. The host gives the driver; CUDA's libraries come from pip.
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 ARG EXTRAS=tensorrt,export,corpus,serve
 COPY . /source

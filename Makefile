@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 MODEL ?= nomic-ai/modernbert-embed-base
@@ -9,7 +9,7 @@ BENCH ?= --install-peers --interfaces
 # With build/wheels, the GPU targets use the host's own Python and need no network.
 WHEELS := $(wildcard build/wheels/*.whl)
 GPU_READY := $(if $(WHEELS),build/gpu-site,.venv-gpu)/.ready
-GPU_PYTHON := $(if $(WHEELS),PYTHONPATH=$(CURDIR)/runtime:$(CURDIR)/export:$(CURDIR)/benchmarks:$(CURDIR)/build/gpu-site $(PYTHON),.venv-gpu/bin/python)
+GPU_PYTHON := $(if $(WHEELS),PYTHONPATH=$(CURDIR)/runtime:$(CURDIR)/export:$(CURDIR)/benchmarks:$(CURDIR)/build/gpu-site python3,.venv-gpu/bin/python)
 
 .PHONY: demo test test-full lint bench gpu-wheels test-gpu bench-gpu
 
@@ -49,7 +49,7 @@ gpu-wheels: | $(BIN)/python
 	$(BIN)/python -m pip wheel -q --no-deps -w build/wheels .
 
 build/gpu-site/.ready: $(WHEELS)
-	$(PYTHON) -m pip install -q --no-index --no-deps --upgrade --target build/gpu-site $(WHEELS)
+	python3 -m pip install -q --no-index --no-deps --ignore-requires-python --upgrade --target build/gpu-site $(WHEELS)
 	touch $@
 
 .venv-gpu/.ready: pyproject.toml
@@ -72,6 +72,6 @@ $(VENV)/.runtime: pyproject.toml | $(BIN)/python
 
 # PyTorch is pinned so that the reference, and the figures measured against it, stay the same.
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q torch==2.13.0
+	$(BIN)/python -m pip install -q torch==2.16.0
 	$(BIN)/python -m pip install -q -e ".[cpu,jit,openvino,tensorrt-rtx,cuda,langchain,llama-index,bench,dev]"
 	touch $@

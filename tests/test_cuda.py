@@ -118,6 +118,9 @@ def test_kernels_compile_within_shared_memory(name, precision, capability, tmp_p
     for launch in launches_at_real_shapes(real_config(name), precision, capability):
         compiled = compile_kernel(launch, capability)
         assert compiled.metadata.shared <= SHARED_MEMORY[capability], launch.name
+        # A launch passes the tensors and then Triton's two scratch pointers.
+        parameters = re.search(r"\.entry \w+\((.*?)\)", compiled.asm["ptx"], re.S)[1]
+        assert parameters.count(".param") == sum(map(bool, launch.tensors)) + 2, launch.name
         (tmp_path / "kernel.cubin").write_bytes(compiled.asm["cubin"])
         usage = subprocess.check_output(
             [triton.knobs.nvidia.cuobjdump.path, "-res-usage", tmp_path / "kernel.cubin"], text=True

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
@@ -29,7 +30,7 @@ def command(bundle, corpus, output):
 
 
 def finished_documents(output):
-    with sqlite3.connect(output.with_name(f".{output.name}.journal")) as journal:
+    with closing(sqlite3.connect(output.with_name(f".{output.name}.journal"))) as journal:
         return journal.execute("SELECT count(*) FROM done").fetchone()[0]
 
 

@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from latechunk.errors import LatechunkError
 from latechunk.files import read_json
@@ -14,8 +14,6 @@ HEAD_FILE = "contextual_head.safetensors"
 _INDEX = "model.safetensors.index.json"
 # Task heads and buffers that take no part in an embedding.
 _LEFTOVER = re.compile(r"(^|\.)(pooler|cls|lm_head|visual)\.|(^|\.)position_ids$")
-
-Setting = TypeVar("Setting", int, float, str, bool, list[Any], dict[str, Any])
 
 
 class Config:
@@ -28,7 +26,9 @@ class Config:
         value = self.values.get(key)
         return default if value is None else value
 
-    def need(self, kind: type[Setting], *keys: str, default: Setting | None = None) -> Setting:
+    def need[Setting: (int, float, str, bool, list[Any], dict[str, Any])](
+        self, kind: type[Setting], *keys: str, default: Setting | None = None
+    ) -> Setting:
         """The first of `keys` that is set. Numbers must be positive."""
         key = next((key for key in keys if self.get(key) is not None), keys[0])
         value = self.get(key, default)

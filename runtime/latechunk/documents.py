@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TypeAlias
 
 import numpy as np
 
 from latechunk.errors import DocumentError
 from latechunk.weights import Array
 
-Span: TypeAlias = tuple[int, int]
+type Span = tuple[int, int]
 
 # Tokenising takes over 100 bytes of memory a character. The longest novels have under 10 million.
 MAX_CHARACTERS = 50_000_000
@@ -44,7 +43,7 @@ class Document:
         return cls("".join(parts), spans, title, id)
 
 
-DocumentLike: TypeAlias = str | Sequence[str] | Document
+type DocumentLike = str | Sequence[str] | Document
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
-from typing import TypeAlias, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _BATCHES_AHEAD_ON_CPU, _BATCHES_AHEAD_ON_GPU, _PADDED_BATCHES_AHEAD_ON_GPU = 2, 
 _GROUPS_AT_ONCE = 4
 _CHARACTERS_A_TOKEN = 4
 
-Group: TypeAlias = list[Plan | DocumentError]
+type Group = list[Plan | DocumentError]
 
 
 class Embedder(Planning):

@@ -6,14 +6,14 @@ side by side along the width. Fields typed `WeightName` name tensors in the bund
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-WeightName: TypeAlias = str
-Role: TypeAlias = Literal["document", "query"]
-ActivationName: TypeAlias = Literal["gelu", "gelu_tanh", "silu", "sigmoid", "relu", "tanh"]
+type WeightName = str
+type Role = Literal["document", "query"]
+type ActivationName = Literal["gelu", "gelu_tanh", "silu", "sigmoid", "relu", "tanh"]
 
 _KINDS: dict[str, type["Operation"]] = {}
 
@@ -189,10 +189,7 @@ class Program:
         )
 
 
-Value = TypeVar("Value")
-
-
-class Interpreter(Generic[Value]):
+class Interpreter[Value]:
     """Walks operations. A subclass has a method per `kind`, which takes the operation and its inputs."""
 
     index = 0  # of the operation that `walk` is applying

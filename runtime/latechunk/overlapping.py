@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def overlapped(
+def overlapped[Item, Result](
     work: Callable[[Item], Result], items: Iterator[Item], threads: int, size: Callable[[Item], float]
 ) -> Iterator[Result]:
     """`map`, on threads. `items` is read on the caller's thread, and if it fails, the earlier results come first.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
-from typing import TypeAlias, TypeVar, Unpack
+from typing import Unpack
 
 from latechunk.bundle import TOKENIZER, Bundle
 from latechunk.documents import Document, DocumentLike, as_document, check_text
@@ -14,8 +14,7 @@ from latechunk.text.tokens import TextTokenizer
 
 _DOCUMENTS_AHEAD = 1024
 
-Item = TypeVar("Item")
-Unplanned: TypeAlias = list[tuple[str, Document] | DocumentError]
+type Unplanned = list[tuple[str, Document] | DocumentError]
 
 
 class Planning:
@@ -83,13 +82,13 @@ def read_groups(items: Iterable[object], sizes: Iterator[int]) -> Iterator[Unpla
         yield group
 
 
-def checked_iterable(items: Iterable[Item], name: str) -> Iterable[Item]:
+def checked_iterable[Item](items: Iterable[Item], name: str) -> Iterable[Item]:
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise LatechunkError(f"{name} must be a list, not one {type(items).__name__}: wrap a single one in [ ]")
     return items
 
 
-def raising(outcomes: Iterable[Item | DocumentError]) -> Iterator[Item]:
+def raising[Item](outcomes: Iterable[Item | DocumentError]) -> Iterator[Item]:
     for outcome in outcomes:
         if isinstance(outcome, DocumentError):
             raise outcome

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from latechunk.options import Options
 from latechunk.text.plans import Plan
 from latechunk.weights import Array
 
-Pause: TypeAlias = Callable[[], None] | None  # called between batches, to let other work in
+type Pause = Callable[[], None] | None  # called between batches, to let other work in
 
 
 @dataclass(frozen=True)

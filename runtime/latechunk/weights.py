@@ -8,14 +8,14 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from latechunk.errors import LatechunkError
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 # NumPy has no bfloat16, so those tensors come back as their bits.
 STORAGE_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I64": "<i8", "I8": "i1"}

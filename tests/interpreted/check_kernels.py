@@ -43,7 +43,10 @@ CASES = {
     "linear": (ops.Linear(inputs=(), width=80, weight="w", bias="b"), [48]),
     "layer norm": (_NORM, [40]),
     "rms norm": (replace(_NORM, centre=False, bias=None), [40]),
-    **{name: (ops.Activation(inputs=(), width=300, function=name), [300]) for name in ops.ActivationName.__args__},
+    **{
+        name: (ops.Activation(inputs=(), width=300, function=name), [300])
+        for name in ops.ActivationName.__value__.__args__
+    },
     "add": (ops.Add(inputs=(), width=40), [40, 40]),
     "multiply": (ops.Multiply(inputs=(), width=40), [40, 40]),
     "rotary": (ops.Rotary(inputs=(), width=48, head_size=24, rotated=8, theta=100.0), [48]),

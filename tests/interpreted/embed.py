@@ -3,7 +3,7 @@
 import json
 import sys
 
-sys.modules.update(dict.fromkeys(["torch", "cuda", "nvmath", "onnxruntime", "llvmlite"]))  # importing them fails
+sys.modules.update(dict.fromkeys(["cuda", "nvmath", "onnxruntime", "llvmlite"]))  # importing them fails
 
 from latechunk import Document, Embedder  # noqa: E402
 
@@ -14,4 +14,5 @@ results = {
     "int8": [embedder.embed(documents[:1], context="late", dtype="int8", dimensions=8, window=48)[0].vectors],
     "queries": [embedder.embed_queries(["When is barley planted?"])],
 }
+assert "torch" not in sys.modules
 json.dump({name: [row for rows in parts for row in rows.tolist()] for name, parts in results.items()}, sys.stdout)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from latechunk.commands.arguments import Commands, add_model, load_embedder
 from latechunk.errors import LatechunkError, check_choice, check_integer, require
@@ -14,8 +14,6 @@ from latechunk.vectors import DTYPES
 from latechunk_bench.results import best_setting, save_result
 
 _BASELINES = ("document", "bm25")
-
-Item = TypeVar("Item")
 
 
 def register(commands: Commands) -> None:
@@ -44,7 +42,7 @@ def register(commands: Commands) -> None:
     parser.set_defaults(run=run)
 
 
-def _listed(text: str, read: Callable[[str], Item]) -> list[Item]:
+def _listed[Item](text: str, read: Callable[[str], Item]) -> list[Item]:
     return list(dict.fromkeys(read(part.strip()) for part in text.split(",") if part.strip()))
 
 

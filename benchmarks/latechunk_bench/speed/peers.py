@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from latechunk_bench.sources import encoder_folder
 from latechunk_bench.speed.engines import Engine, Setup, has_bf16
 
 # Padded ids, their mask, and spans into them flattened -> fp32 span means.
-Means: TypeAlias = Callable[[Array, Array, Array], Array]
+type Means = Callable[[Array, Array, Array], Array]
 
 
 class Peer(Backend):

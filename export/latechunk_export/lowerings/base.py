@@ -6,7 +6,7 @@ graph only matrix products and attention run in 16 bits; the residual stream and
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 import onnx_ir as ir
@@ -17,8 +17,6 @@ from latechunk.weights import Array
 from latechunk_export.lowerings.graph import BOOL, FLOAT, INT64, Graph, Operand, typed
 
 _PRODUCT_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
-
-Made = TypeVar("Made")
 
 
 class Lowering(ops.Interpreter[ir.Value], ABC):
@@ -78,7 +76,7 @@ class Lowering(ops.Interpreter[ir.Value], ABC):
         sums = g.Add(g.Sub(g.Gather(running, g.Sub(ends, 1)), g.Gather(running, starts)), g.Gather(states, starts))
         return g.Div(sums, g.Unsqueeze(g.Cast(g.Sub(ends, starts), to=dtype), [1]))
 
-    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+    def once[Made](self, key: Hashable, make: Callable[[], Made]) -> Made:
         """Values that many layers share."""
         if key not in self._made:
             self._made[key] = make()

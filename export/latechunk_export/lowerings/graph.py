@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -16,8 +16,8 @@ _IR_VERSION = 10
 _STORED_TYPES = {"F32": FLOAT, "I8": ir.DataType.INT8}
 
 # Python ints become int64 constants, and floats float32.
-Operand: TypeAlias = ir.Value | Array | int | float | Sequence[int] | None
-Dimensions: TypeAlias = Sequence[int | str | None] | None
+type Operand = ir.Value | Array | int | float | Sequence[int] | None
+type Dimensions = Sequence[int | str | None] | None
 
 
 class Graph:

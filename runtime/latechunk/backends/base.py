@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from latechunk.vectors import unit_rows
 from latechunk.weights import Array
 
 # "means" are the fp32 span means before the head.
-Output: TypeAlias = Literal["means", "float32", "int8"]
+type Output = Literal["means", "float32", "int8"]
 
 
 @dataclass(frozen=True, eq=False)

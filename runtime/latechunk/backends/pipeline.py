@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from latechunk.backends.base import Rows
 from latechunk.backends.gpu import OutOfMemory
 from latechunk.batching import Batch
 
-Collect: TypeAlias = Callable[[], Rows]  # waits for a queued batch
+type Collect = Callable[[], Rows]  # waits for a queued batch
 SLOTS = 2
 
 

@@ -1,7 +1,7 @@
 """Arguments that several commands share."""
 
 import argparse
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import cast
 
 from latechunk.backends import BACKENDS
 from latechunk.embedder import Embedder
@@ -9,10 +9,7 @@ from latechunk.loading import Declarations
 from latechunk.options import CONTEXTS, DEFAULT_CHUNK_SIZE, Settings
 from latechunk.vectors import DTYPES
 
-if TYPE_CHECKING:
-    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
-else:
-    Commands = argparse._SubParsersAction
+type Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 
 PRECISION_HELP = "fp32, fp16, bf16, int8, fp8 or fast; default: fp32 on a CPU, and 16 bits on a GPU"
 MODEL_HELP = "a bundle folder, a checkpoint folder or a hub name"

@@ -6,15 +6,15 @@ is broadcast.
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 
 F32, POINTER = ir.FloatType(), ir.PointerType()
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 
-Number: TypeAlias = "Value | int | float"
-Index: TypeAlias = "Value | int"
+type Number = Value | int | float
+type Index = Value | int
 
 
 def vector(element: ir.Type, lanes: int) -> ir.Type:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from llvmlite import binding, ir
 
@@ -11,7 +11,7 @@ from latechunk.backends.cpu.language import F32, I8, I16, I32, Value, vector
 from latechunk.errors import LatechunkError, check_choice
 
 # Every operand is a 32-bit word: one fp32, two bf16 or int16, or four int8.
-Format: TypeAlias = Literal["fp32", "bf16", "int16", "int8"]
+type Format = Literal["fp32", "bf16", "int16", "int8"]
 VALUE_BYTES: dict[Format, int] = {"fp32": 4, "bf16": 2, "int16": 2, "int8": 1}
 
 _AVX2 = frozenset({"avx2", "fma"})

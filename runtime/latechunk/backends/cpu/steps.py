@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -24,10 +24,10 @@ class Given:
     row_bytes: int = 0
 
 
-Operand: TypeAlias = Activations | Given | Array | None
+type Operand = Activations | Given | Array | None
 # How a step divides into tasks. "rows" and "product" work on any block of rows, and a product can also
 # divide its columns. The others have `each` tasks for each tile, sequence or span.
-Division: TypeAlias = Literal["rows", "product", "tiles", "sequences", "spans"]
+type Division = Literal["rows", "product", "tiles", "sequences", "spans"]
 
 
 @dataclass(frozen=True, eq=False)

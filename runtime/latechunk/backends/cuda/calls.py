@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -79,7 +79,7 @@ class Product:
         return self.out, self.x, self.weight, self.bias, self.row_scales, self.column_scales
 
 
-Call: TypeAlias = Launch | Product
+type Call = Launch | Product
 
 
 def power_of_two(size: int) -> int:

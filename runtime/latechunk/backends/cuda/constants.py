@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from latechunk.weights import Array, WeightsFile
 
 _BLOCK_VALUES = 1 << 20  # of a weight, converted and sent at a time
 
-Store: TypeAlias = Callable[[Iterable[Array], int], int]  # blocks of rows and their total count -> an address
+type Store = Callable[[Iterable[Array], int], int]  # blocks of rows and their total count -> an address
 
 
 class Constants:

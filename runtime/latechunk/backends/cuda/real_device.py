@@ -35,7 +35,7 @@ def compile_kernel(launch: Launch, capability: int) -> Any:
     constants = {name: given.get(name) for name in names if signature[name] == "constexpr"}
     # Loads are pipelined only from pointers known to be aligned.
     aligned = {(index,): [["tt.divisibility", 16]] for index, tensor in enumerate(launch.tensors) if tensor}
-    options = {"num_warps": launch.warps, "num_stages": launch.stages}
+    options = {"num_warps": launch.warps, "num_stages": launch.stages, "enable_fp_fusion": True}
     return triton.compile(
         ASTSource(launch.kernel, signature, constants, aligned), GPUTarget("cuda", capability, 32), options
     )
