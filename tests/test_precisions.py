@@ -11,6 +11,7 @@ import pytest
 from latechunk import Embedder, LatechunkError
 from latechunk.backends import fastest
 from latechunk.backends.cpu.backend import NativeCpu
+from latechunk.bundle import Bundle
 from latechunk.vectors import FP32_GATE, REDUCED_GATE, Gate, row_cosines
 from latechunk_bench.speed.engines import has_bf16
 from latechunk_export import samples
@@ -78,6 +79,14 @@ def test_fast_takes_the_quickest_that_passes_and_keeps_to_it(bundle, monkeypatch
         costs["cpu", "fp32"] = 0.1
     with pytest.raises(LatechunkError, match="fails the self-check"):
         Embedder.load(bundle, "cpu", "int8")
+
+
+def test_fast_never_takes_fp8(bundle, monkeypatch, tmp_path):
+    monkeypatch.setenv("LATECHUNK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(NativeCpu, "precisions", ("fp16", "fp8"))
+    monkeypatch.setattr(fastest, "open_checked", lambda bundle, name, precision, threads: precision)
+    monkeypatch.setattr(fastest, "_trial", lambda precision, _: {"fp16": 2, "fp8": 1}[precision])
+    assert fastest.open_fastest(Bundle.open(bundle), ["cpu"], 1) == "fp16"
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -21,6 +21,7 @@ from latechunk.selfcheck import read_probes
 
 _TRIAL_TOKENS = 512
 _TRIALS = 3
+_ONLY_ON_REQUEST = ("fp8",)  # as coarse as int8, and nothing guards its short chunks
 _CLEARLY_FASTER = 0.9  # a later candidate must beat timing noise, so that the choice is repeatable
 
 
@@ -34,7 +35,7 @@ def open_fastest(bundle: Bundle, names: Sequence[str], threads: int) -> Backend:
 
     best, untrusted, least, failure = None, None, math.inf, LatechunkError("no back end works here")
     for name in names:
-        for precision in backend_class(name).precisions:
+        for precision in (each for each in backend_class(name).precisions if each not in _ONLY_ON_REQUEST):
             try:
                 seconds = _trial(open_checked(Bundle.open(bundle.folder), name, precision, threads), least)
             except LatechunkError as error:
