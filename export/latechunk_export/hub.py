@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 from huggingface_hub.utils import logging as hub_logging
 
 from latechunk.bundle import MANIFEST
@@ -10,6 +10,7 @@ from latechunk.errors import LatechunkError, first_line
 from latechunk.loading import model_folder
 
 _OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*"]
+_LONGEST_WAIT = 86_400  # seconds; httpcore2 2.19 overflows on a timeout of over 24 days, as set for some hub mirrors
 
 
 def locate(model: str) -> tuple[Path, str | None]:
@@ -18,6 +19,7 @@ def locate(model: str) -> tuple[Path, str | None]:
         return folder, None
     name, _, revision = model.partition("@")
     hub_logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     try:
         wanted = ["*.json", "*.safetensors", "README.md"]  # never code or pickles
         folder = Path(
