@@ -60,6 +60,30 @@ def bundle(bundles, tmp_path):
 
 
 @pytest.fixture
+def vnni(monkeypatch):
+    """On a processor without VNNI, its int8 instruction is spelt out, so that the int8 kernels and guards still run."""
+    from latechunk.backends.cpu.language import I16
+    from latechunk.backends.cpu.processor import Processor
+
+    real, dot = Processor.detect(), Processor.dot
+    if real.vnni:
+        return
+
+    class Pretend(Processor):
+        vnni = True
+
+        def dot(self, form, total, left, right):
+            if form != "int8":
+                return dot(real, form, total, left, right)
+            unsigned, signed = (side.bits(I16, 2 * self.lanes) for side in (left, right))
+            # Even bytes, then odd ones. The signed byte stands in the high half, and so counts 256 times.
+            even = dot(real, "int16", total.like(0), unsigned & 255, signed << 8)
+            return total + dot(real, "int16", even, unsigned >> 8, signed & -256) / 256
+
+    monkeypatch.setattr(Processor, "detect", lambda: Pretend(real.features))
+
+
+@pytest.fixture
 def cli(capsys):
     def run(*arguments):
         capsys.readouterr()

@@ -12,7 +12,7 @@ from latechunk import Embedder, LatechunkError
 from latechunk.backends import fastest
 from latechunk.backends.cpu.backend import NativeCpu
 from latechunk.bundle import Bundle
-from latechunk.vectors import FP32_GATE, REDUCED_GATE, Gate, row_cosines
+from latechunk.vectors import FP32_GATE, REDUCED_GATE, row_cosines
 from latechunk_bench.speed.engines import has_bf16
 from latechunk_export import samples
 from tiny import MINILM, TINY
@@ -23,7 +23,7 @@ def vectors(embedder, documents=samples.DOCUMENTS):
 
 
 @pytest.mark.parametrize(("backend", "precision"), [("cpu", "int8"), ("ort-cpu", "int8"), ("openvino", "bf16")])
-def test_trained_weights_pass_the_gate_in_four_scripts(backend, precision):
+def test_trained_weights_pass_the_gate_in_four_scripts(backend, precision, vnni):
     if precision == "bf16" and not has_bf16():
         pytest.skip("this processor has no bf16")
     cosines = row_cosines(vectors(Embedder.load(MINILM, backend, precision)), vectors(Embedder.load(MINILM, "ort-cpu")))
@@ -32,7 +32,7 @@ def test_trained_weights_pass_the_gate_in_four_scripts(backend, precision):
 
 
 @pytest.mark.parametrize("name", TINY)
-def test_every_architecture_in_int8_is_the_same_in_any_batch(bundles, embedders, name):
+def test_every_architecture_in_int8_is_the_same_in_any_batch(bundles, embedders, name, vnni):
     embedder = Embedder.load(bundles(name), "cpu", "int8")
     batched = vectors(embedder)
     assert REDUCED_GATE.passes(row_cosines(batched, vectors(embedders(name))))
@@ -50,7 +50,8 @@ def test_older_instruction_sets(bundles, embedders, monkeypatch, level, name, pr
     monkeypatch.setenv("LATECHUNK_CPU", level)
     embedder = Embedder.load(bundles(name), "cpu", precision)
     assert "vnni" not in embedder.backend.environment()["features"]
-    assert Gate.of(precision).passes(row_cosines(vectors(embedder), vectors(embedders(name))))
+    assert not embedder.backend.guards  # without VNNI the products are int16, which needs none
+    assert row_cosines(vectors(embedder), vectors(embedders(name))).min() > 0.999999
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ class HostBackend(Backend):
 
     def __init__(self, bundle: Bundle, variant: Variant, threads: int) -> None:
         super().__init__(bundle, variant, threads)
+        self.coarse = self.precision != "fp32"  # whether it may need guards
         self.guards: dict[Role, Guard] = {}
         self.trusted = True  # false if it needs guards and has nothing more precise to turn to
         self.open_precise: Callable[[], Backend] | None = None  # the same back end in fp32

@@ -22,7 +22,7 @@ def open_checked(bundle: Bundle, name: str, precision: str | None, threads: int)
     precision = resolve_precision(bundle, name, precision)
     check_shared_files(bundle)
     backend = _checked(kind, *_found_or_built(bundle, kind, precision), threads)
-    if isinstance(backend, HostBackend) and not backend.on_gpu and precision != "fp32":
+    if isinstance(backend, HostBackend) and not backend.on_gpu and backend.coarse:
         _guard(backend)
     return backend
 

@@ -9,19 +9,18 @@ import numpy as np
 from latechunk.backends.cpu.compiler import Kernel
 from latechunk.backends.cpu.functions import LOG2_E, exp2
 from latechunk.backends.cpu.language import F32, I32, I64, Pointer, Value, Variable
-from latechunk.backends.cpu.processor import Format, Processor
+from latechunk.backends.cpu.processor import TILE_VECTORS, Format, Processor
 from latechunk.backends.cpu.products import multiply_tile
 from latechunk.batching import tile_table
 from latechunk.weights import Array
 
 KEY_ALIGNMENT = 8  # each sequence's packed keys start at a multiple of this
 _KEY_BLOCK = 96
-_VECTORS = 3
 _HIDDEN = -1e30
 
 
 def tile_size(processor: Processor) -> int:
-    return _VECTORS * processor.lanes
+    return TILE_VECTORS * processor.lanes
 
 
 def work_bytes(processor: Processor, head_size: int) -> int:
@@ -162,7 +161,7 @@ def attend(
                 for offset, value in zip(offsets, row_sums, strict=True):
                     cells[row * tile + offset] = value
 
-    for vectors in range(1, _VECTORS + 1):  # a short last tile takes fewer vectors
+    for vectors in range(1, TILE_VECTORS + 1):  # a short last tile takes fewer vectors
         with k.when((count > (vectors - 1) * lanes) & (count < vectors * lanes + 1)):
             attend_tile(range(0, vectors * lanes, lanes))
 

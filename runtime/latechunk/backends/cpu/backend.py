@@ -36,6 +36,7 @@ class NativeCpu(HostBackend):
 
         super().__init__(bundle, variant, threads)
         self._processor = Processor.detect()
+        self.coarse = self.coarse and self._processor.vnni  # see `Steps`
         quantised = WeightsFile(bundle.folder / variant.parts["int8"]) if "int8" in variant.parts else None
         self._matrices = Matrices(bundle.weights, quantised, self._processor, spill=not fits_in_memory(bundle))
         self._arena = Arena()

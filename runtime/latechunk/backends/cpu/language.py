@@ -109,6 +109,11 @@ class Value:
         suffix = "f32" if self.lanes == 1 else f"v{self.lanes}f32"
         return self.code.call(f"llvm.{name}.{suffix}", self.ir.type, self, *map(self.like, others))
 
+    def pinned(self) -> "Value":
+        """The same value, in a vector register, with no later load moved ahead of it. This emits no instruction."""
+        signature = ir.FunctionType(self.ir.type, [self.ir.type])
+        return Value(self.code, self.code.builder.asm(signature, "", "=x,0", [self.ir], side_effect=True))
+
     def bits(self, element: ir.Type, lanes: int | None = None) -> "Value":
         """The same bits as another type."""
         return Value(self.code, self.code.builder.bitcast(self.ir, vector(element, lanes or self.lanes)))

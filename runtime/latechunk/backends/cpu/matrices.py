@@ -30,7 +30,7 @@ class Matrices:
         """The matrix, then the operands that its form needs after the bias."""
         if (name, form) not in self._packed:
             values, *extra = self._read(name, form)
-            matrix = pack_weight(values, self.processor, form)
+            matrix = pack_weight(values, self.processor)
             self._packed[name, form] = (_mapped(matrix) if self._spill and form == "int16" else matrix, *extra)
         return self._packed[name, form]
 

@@ -7,12 +7,13 @@ from typing import Literal
 
 from llvmlite import binding, ir
 
-from latechunk.backends.cpu.language import F32, I8, I16, I32, Value, vector
+from latechunk.backends.cpu.language import F32, I16, Value
 from latechunk.errors import LatechunkError, check_choice
 
 # Every operand is a 32-bit word: one fp32, two bf16 or int16, or four int8.
 type Format = Literal["fp32", "bf16", "int16", "int8"]
 VALUE_BYTES: dict[Format, int] = {"fp32": 4, "bf16": 2, "int16": 2, "int8": 1}
+TILE_VECTORS = 3
 
 _AVX2 = frozenset({"avx2", "fma"})
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
@@ -52,14 +53,11 @@ class Processor:
 
     @property
     def tile_rows(self) -> int:
-        """A product keeps `tile_rows` by `tile_vectors` sums in registers, of which there are 32 or 16."""
+        """A product keeps `tile_rows` by `TILE_VECTORS` sums in registers, of which there are 32 or 16."""
         return 8 if self.lanes == 16 else 4
 
-    def tile_vectors(self, form: Format) -> int:
-        return 2 if form in ("int8", "int16") and not self.vnni else 3
-
     def dot(self, form: Format, total: Value, left: Value, right: Value) -> Value:
-        """`total` plus each lane's dot product of two words. With VNNI, an int8 `left` has 128 added."""
+        """`total` plus each lane's dot product of two words. int8 needs VNNI, and its `left` has 128 added."""
         code, lanes, bits = total.code, self.lanes, 32 * self.lanes
         if form == "fp32":
             return left.bits(F32).fma(right.bits(F32), total)
@@ -69,24 +67,11 @@ class Processor:
         if self.vnni:
             instruction = "vpdpbusd" if form == "int8" else "vpdpwssd"
             return code.call(f"llvm.x86.avx512.{instruction}.{bits}", total.ir.type, total, left, right)
-        if form == "int16":
-            return total + self._pair_sums(left.bits(I16, 2 * lanes), right.bits(I16, 2 * lanes))
-        # The older instruction saturates at 16 bits. With the sign moved from left to right, both
-        # factors are at most 127, and a pair's sum fits: the result is exact.
-        left, right = left.bits(I8, 4 * lanes), right.bits(I8, 4 * lanes)
-        if lanes == 8:
-            name = "avx2.pmadd.ub.sw"
-            signed = code.call("llvm.x86.avx2.psign.b", right.ir.type, right, left)
-        else:
-            name = "avx512.pmaddubs.w.512"
-            signed = (0 - right).where(left < 0, right)
-        shorts = code.call(f"llvm.x86.{name}", vector(I16, 2 * lanes), abs(left), signed)
-        return total + self._pair_sums(shorts, shorts.like(1))
-
-    def _pair_sums(self, left: Value, right: Value) -> Value:
-        """int16 products, with each two neighbours added into an int32."""
-        name = "avx2.pmadd.wd" if self.lanes == 8 else "avx512.pmaddw.d.512"
-        return left.code.call(f"llvm.x86.{name}", vector(I32, self.lanes), left, right)
+        assert form == "int16"
+        name = "avx2.pmadd.wd" if lanes == 8 else "avx512.pmaddw.d.512"
+        return total + code.call(
+            f"llvm.x86.{name}", total.ir.type, *(side.bits(I16, 2 * lanes) for side in (left, right))
+        )
 
 
 @cache

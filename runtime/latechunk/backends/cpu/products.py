@@ -7,7 +7,7 @@ import numpy as np
 from latechunk.backends.arena import round_up
 from latechunk.backends.cpu.compiler import Kernel
 from latechunk.backends.cpu.language import F32, I8, I32, Index, Pointer, Value, Variable
-from latechunk.backends.cpu.processor import VALUE_BYTES, Format, Processor
+from latechunk.backends.cpu.processor import TILE_VECTORS, VALUE_BYTES, Format, Processor
 from latechunk.backends.cpu.rows import SCALE_BYTES
 from latechunk.weights import Array
 
@@ -26,13 +26,18 @@ def multiply_tile(
 ) -> list[list[Value]]:
     """sums[row][vector] += Σ_step left(row, step) · right[step, vector], all in 32-bit words."""
     tile = [[Variable(value) for value in row] for row in sums]
+    few_registers = k.lanes == 8  # the tile takes all 16, so a load that LLVM moved earlier would spill a sum
     for step in k.range(depth):
         each_step(step)
-        columns = [right.of(I32).load(step * right_stride + n * k.lanes, k.lanes) for n in range(len(tile[0]))]
+        words = right.of(I32) + step * right_stride
+        columns = [words.load(n * k.lanes, k.lanes) for n in range(len(tile[0]))]
         for number, row in enumerate(tile):
             word = left(number, step).broadcast(k.lanes)
+            if few_registers and form == "int16" and not k.processor.vnni:  # a product needs the last column's
+                columns[-1] = words.load((len(row) - 1) * k.lanes, k.lanes)
             for cell, column in zip(row, columns, strict=True):
-                cell.value = k.processor.dot(form, cell.value, word, column)
+                total = k.processor.dot(form, cell.value, word, column)
+                cell.value = total.pinned() if few_registers else total
     return [[cell.value for cell in row] for row in tile]
 
 
@@ -42,9 +47,9 @@ def aligned(size: int) -> Array:
     return raw[-raw.ctypes.data % 64 :][:size]
 
 
-def pack_weight(weight: Array, processor: Processor, form: Format) -> Array:
+def pack_weight(weight: Array, processor: Processor) -> Array:
     """[out, in] as [panels, words, panel width]: the order in which `linear` reads it."""
-    words, width = weight.view(np.int32), processor.tile_vectors(form) * processor.lanes
+    words, width = weight.view(np.int32), TILE_VECTORS * processor.lanes
     packed = aligned(round_up(len(words), width) * words.shape[1] * 4).view(np.int32).reshape(-1, words.shape[1], width)
     whole, rest = divmod(len(words), width)
     packed[:whole] = words[: whole * width].reshape(whole, width, words.shape[1]).transpose(0, 2, 1)
@@ -59,7 +64,7 @@ def linear(k: Kernel, form: Format, inputs: int, outputs: int, biased: bool) -> 
     A task's part is a range of panels. Rows are done in whole tiles, so buffers have spare rows.
     """
     lanes, tile_rows, integer = k.lanes, k.processor.tile_rows, form != "fp32"
-    panel_width = k.processor.tile_vectors(form) * lanes
+    panel_width = TILE_VECTORS * lanes
     words = inputs * VALUE_BYTES[form] // 4
     x_stride = words + integer * SCALE_BYTES // 4
     outs, xs, weight, bias, scales = k.operand(0), k.operand(1, I32), k.operand(2, I32), k.operand(3), k.operand(4)
@@ -83,7 +88,7 @@ def linear(k: Kernel, form: Format, inputs: int, outputs: int, biased: bool) -> 
                 return x[step + (row * x_stride + start)]
 
             zeros = [k.constant(0, I32 if integer else F32, lanes)] * len(columns)
-            if form == "int8" and k.processor.vnni:
+            if form == "int8":
                 zeros = [k.operand(5, I32).load(column, lanes) for column, _ in columns]
             sums = multiply_tile(k, form, [zeros] * tile_rows, left, right, panel_width, depth, fetch)
             for row, values in enumerate(sums):

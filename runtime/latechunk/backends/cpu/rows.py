@@ -84,7 +84,7 @@ def causal_convolution(k: Kernel, width: int, taps: int) -> None:
 
 
 def quantise(k: Kernel, width: int) -> None:
-    """out (int8 values, then the row's fp32 scale), x, channel factors. See `latechunk.quantised`."""
+    """out (int8 values plus 128, then the row's fp32 scale), x, channel factors. See `latechunk.quantised`."""
     xs, factors, size = k.operand(1), k.operand(2), rotation_size(width)
     for row in k.range(k.rows):
         x, out = xs + row * width, k.operand(0, I8) + row * (width + SCALE_BYTES)
@@ -99,7 +99,7 @@ def quantise(k: Kernel, width: int) -> None:
         scale = largest.value.fold(Value.at_least).bits(F32).at_least(1e-30) / 127
         (out + width).of(F32)[0], inverse = scale, 1 / scale
         for start, lanes in k.runs(width, k.lanes):
-            out[start] = k.work.load(start, lanes).fma(inverse, ROUNDER + 128 * k.processor.vnni).bits(I32).to(I8)
+            out[start] = k.work.load(start, lanes).fma(inverse, ROUNDER + 128).bits(I32).to(I8)
 
 
 def quantise_finely(k: Kernel, width: int) -> None:

@@ -42,6 +42,8 @@ class Step:
 class Steps(ops.Interpreter[Activations | Given]):
     """With int8 weights, the first `precise` operations use int16 products and fp32 attention instead.
 
+    Without VNNI all of them do: the older int8 instruction saturates, and made exact it is slower than int16.
+
     Each token's gate at a switch goes to the array that is given under that switch.
     """
 
@@ -54,7 +56,7 @@ class Steps(ops.Interpreter[Activations | Given]):
 
     @property
     def _reduced(self) -> bool:
-        return self._matrices.quantised is not None and self.index >= self._precise
+        return self._matrices.quantised is not None and self._processor.vnni and self.index >= self._precise
 
     def _rows(self, kernel: Callable[..., None], width: int, *fixed: Hashable, on: tuple[Operand, ...]) -> Activations:
         out = Activations(4 * width)
