@@ -99,3 +99,5 @@ def test_report_in_a_browser(report):
 def test_the_published_results_open(cli, tmp_path):
     published = sorted((Path(__file__).parent.parent / "benchmarks/results").glob("*.json"))
     assert cli("report", *published, "-o", tmp_path / "r.html").status == 0
+    for instructions in ("AVX2", "AVX512BF16"):  # two processors with one name
+        assert f"e5-small-v2 on AMD EPYC, 2 threads, {instructions}<" in (tmp_path / "r.html").read_text()

@@ -130,7 +130,7 @@ def test_kernels_compile_within_shared_memory(name, precision, capability, tmp_p
 
 
 @no_gpu
-def test_without_a_gpu_it_is_an_error_and_its_bundle_runs_on_the_cpu(bundles, cli, tmp_path):
+def test_it_is_an_error_without_a_gpu_and_never_automatic(bundles, cli, tmp_path):
     with pytest.raises(LatechunkError, match="no NVIDIA GPU"):
         Embedder.load(bundles("bert"), "cuda")
     cli("export", bundles("bert"), "-o", tmp_path / "out", "--target", "cuda")

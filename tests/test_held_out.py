@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from latechunk import Embedder
+from latechunk.backends.cpu.processor import Processor
 from latechunk.vectors import REDUCED_GATE, row_cosines
 
 SETS = Path(__file__).parents[2] / "shared/data/retrieval"
@@ -44,7 +45,7 @@ def vectors(embedder):
 def test_int8_passes_its_gate(model, monkeypatch):
     expected = dict(vectors(Embedder.load(model, "cpu", "fp32")))
     misses = []
-    for limit in ("native", "avx2"):
+    for limit in ("native", "avx2") if Processor.detect().vnni else ("native",):
         monkeypatch.setenv("LATECHUNK_CPU", limit)
         cosines = {
             case: row_cosines(found, expected[case]) for case, found in vectors(Embedder.load(model, "cpu", "int8"))

@@ -21,6 +21,13 @@ def _images(result: dict[str, Any]) -> dict[str, str]:
     return {label: base64.b64encode(svg.encode()).decode() for label, svg in charts(result).items()}
 
 
+def _device_name(hardware: dict[str, Any]) -> str:
+    """A virtual machine gives several generations of processor one name, so a CPU's best instructions are added."""
+    on_cpu = hardware["device"].startswith(hardware["processor"])
+    best = [name for name in ("AVX512BF16", "AVX512VNNI", "AVX512F", "AVX2") if on_cpu and name in hardware["features"]]
+    return ", ".join([hardware["device"], *best[:1]])
+
+
 def _metric_order(result: dict[str, Any]) -> list[str]:
     """The main metric, the other nDCGs, and then each of the rest by its K."""
 
@@ -40,6 +47,7 @@ def render(results: list[dict[str, Any]], prices: dict[str, float]) -> str:
         speeds=[result for result in results if result["kind"] == "bench"],
         qualities=[result for result in results if result["kind"] == "eval"],
         prices=prices,
+        device_name=_device_name,
         fastest=fastest,
         best_setting=best_setting,
         metric_order=_metric_order,

@@ -36,6 +36,13 @@ class Engine:
         return f"{self.runtime}:{self.precision}"
 
     @property
+    def arithmetic(self) -> str:
+        """The type of its products. OpenVINO's int8 only stores the weights so."""
+        if self.name == "optimum-openvino:int8":
+            return "bf16" if has_bf16() else "fp32"
+        return self.precision
+
+    @property
     def is_peer(self) -> bool:
         return self.runtime in PEERS
 

@@ -109,7 +109,7 @@ class Suite:
         seconds = np.array([each for turn in turns for each in turn.seconds])
         p50, p95, p99 = np.percentile(seconds, [50, 95, 99]).tolist()
         whole = seconds.mean() * len(workload.texts) if workload.kind == "queries" else p50
-        rate = self.product_rates.get("bf16" if engine.name == "optimum-openvino:int8" else engine.precision)
+        rate = self.product_rates.get(engine.arithmetic)
         return {
             "tokens_per_second": workload.tokens / whole,
             "seconds": {

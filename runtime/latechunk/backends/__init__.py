@@ -1,20 +1,18 @@
 """Choosing a back end."""
 
-from collections.abc import Iterable
-
 from latechunk.backends.base import Backend, fits_in_memory
 from latechunk.backends.fastest import open_fastest
 from latechunk.backends.opening import open_checked
 from latechunk.backends.registry import BACKENDS, backend_class, resolve_precision, why_unavailable
 from latechunk.bundle import Bundle
-from latechunk.errors import check_choice, check_integer
+from latechunk.errors import LatechunkError, check_choice, check_integer
 from latechunk.machine import default_threads
 
 __all__ = ["BACKENDS", "backend_class", "open_backend", "resolve_precision", "why_unavailable"]
 
-# In order of preference.
-_AMONG_EXPORTED = ("cuda", "tensorrt", "ort-cuda", "cpu", "ort-cpu", "openvino", "onnx")
-_OTHERWISE = ("cuda", "ort-cuda", "cpu", "ort-cpu", "openvino")
+# In order of preference. `cuda` is in neither list until trained weights have passed their gate on a GPU.
+_AMONG_EXPORTED = ("tensorrt", "ort-cuda", "cpu", "ort-cpu", "openvino", "onnx")
+_OTHERWISE = ("ort-cuda", "cpu", "ort-cpu", "openvino")
 
 
 def open_backend(bundle: Bundle, name: str, precision: str | None, threads: int | None) -> Backend:
@@ -37,15 +35,13 @@ def _candidates(bundle: Bundle, precision: str | None) -> list[str]:
     exported = {variant.target for variant in bundle.variants.values() if variant.exported}
     if exported & {"cpu", "ort-cpu"}:  # they share their weights, and `cpu` needs nothing else
         exported |= {"cpu", "ort-cpu"}
-    if "cuda" in exported and why_unavailable("cuda"):  # such a bundle holds all that `cpu` needs, too
-        exported.remove("cuda")
-
-    def suited(names: Iterable[str]) -> list[str]:
+    for names in ([name for name in _AMONG_EXPORTED if name in exported], _OTHERWISE):
         able = [name for name in names if precision in (None, "fast", *backend_class(name).precisions)]
-        return [name for name in able if name != "cpu" or precision == "int8" or fits_in_memory(bundle)]
-
-    able = suited(name for name in _AMONG_EXPORTED if name in exported) or suited(_OTHERWISE)
-    if not able:
-        known = dict.fromkeys(known for name in BACKENDS for known in backend_class(name).precisions)
-        check_choice("precision", precision, [*known, "fast"])
-    return [name for name in able if why_unavailable(name) is None] or ["ort-cpu" if "ort-cpu" in able else able[-1]]
+        able = [name for name in able if name != "cpu" or precision == "int8" or fits_in_memory(bundle)]
+        if able:
+            return [name for name in able if why_unavailable(name) is None] or [
+                "ort-cpu" if "ort-cpu" in able else able[-1]
+            ]
+    known = dict.fromkeys(known for name in BACKENDS for known in backend_class(name).precisions)
+    check_choice("precision", precision, [*known, "fast"])
+    raise LatechunkError(f"no back end is chosen automatically for {precision}: name one")
