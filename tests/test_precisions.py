@@ -85,7 +85,7 @@ def test_fast_takes_the_quickest_that_passes_and_keeps_to_it(bundle, monkeypatch
 def test_fast_never_takes_fp8(bundle, monkeypatch, tmp_path):
     monkeypatch.setenv("LATECHUNK_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(NativeCpu, "precisions", ("fp16", "fp8"))
-    monkeypatch.setattr(fastest, "open_checked", lambda bundle, name, precision, threads: precision)
+    monkeypatch.setattr(fastest, "open_checked", lambda bundle, name, precision, *_, **__: precision)
     monkeypatch.setattr(fastest, "_trial", lambda precision, _: {"fp16": 2, "fp8": 1}[precision])
     assert fastest.open_fastest(Bundle.open(bundle), ["cpu"], 1) == "fp16"
 

@@ -143,6 +143,7 @@ def test_without_the_exporter(switching, tmp_path, monkeypatch, caplog):
     bundle.save()
     monkeypatch.setenv("LATECHUNK_CACHE", str(tmp_path / "cache"))
     assert Embedder.load(folder, precision="fast").backend.name == "cpu"
+    assert not caplog.text  # of a back end that was only tried
     assert Embedder.load(folder, "ort-cpu", "fast").backend.precision == "int8"
     assert "chunks may miss the gate" in caplog.text
 

@@ -37,7 +37,7 @@ def open_fastest(bundle: Bundle, names: Sequence[str], threads: int) -> Backend:
     for name in names:
         for precision in (each for each in backend_class(name).precisions if each not in _ONLY_ON_REQUEST):
             try:
-                seconds = _trial(open_checked(Bundle.open(bundle.folder), name, precision, threads), least)
+                seconds = _trial(open_checked(Bundle.open(bundle.folder), name, precision, threads, trial=True), least)
             except LatechunkError as error:
                 failure = error
             else:

@@ -13,7 +13,8 @@ from latechunk.loading import exporter
 from latechunk.selfcheck import check_backend, check_shared_files, is_intact
 
 
-def open_checked(bundle: Bundle, name: str, precision: str | None, threads: int) -> Backend:
+def open_checked(bundle: Bundle, name: str, precision: str | None, threads: int, trial: bool = False) -> Backend:
+    """A `trial` gives no warnings, since that back end may not be the one used."""
     kind = backend_class(name)
     kind.check_available()
     exported = [each.precision for each in bundle.variants.values() if each.exported and each.target == name]
@@ -23,7 +24,9 @@ def open_checked(bundle: Bundle, name: str, precision: str | None, threads: int)
     check_shared_files(bundle)
     backend = _checked(kind, *_found_or_built(bundle, kind, precision), threads)
     if isinstance(backend, HostBackend) and not backend.on_gpu and backend.coarse:
-        _guard(backend)
+        shortfall = _guard(backend)
+        if shortfall and not trial:
+            logging.getLogger("latechunk").warning(shortfall)
     return backend
 
 
@@ -33,20 +36,21 @@ def _checked(kind: type[Backend], bundle: Bundle, variant: Variant, threads: int
     return backend
 
 
-def _guard(backend: HostBackend) -> None:
+def _guard(backend: HostBackend) -> str | None:
+    """Gives the back end its guards, and says how it then falls short of what was asked for, if it does."""
     kind, threads, guards = type(backend), backend.threads, measured_guards(backend)
-    warn = logging.getLogger("latechunk").warning
-    if guards and not kind.native:
-        try:
-            bundle, variant = _found_or_built(backend.bundle, kind, "fp32")
-        except LatechunkError as error:  # a bundle stored without that graph still opens
-            warn("chunks may miss the gate in %s: %s", backend.precision, error)
-            backend.trusted = False
-            return
-        backend.open_precise = lambda: _checked(kind, bundle, variant, threads)
-        if all(guard.shortest > bundle.recipe.position_limit for guard in guards.values()):
-            warn("%s runs this model in fp32, since %s could miss the gate", backend.name, backend.precision)
-    backend.guards = guards
+    if not guards or kind.native:
+        backend.guards = guards
+        return None
+    try:
+        bundle, variant = _found_or_built(backend.bundle, kind, "fp32")
+    except LatechunkError as error:  # a bundle stored without that graph still opens
+        backend.trusted = False
+        return f"chunks may miss the gate in {backend.precision}: {error}"
+    backend.guards, backend.open_precise = guards, lambda: _checked(kind, bundle, variant, threads)
+    if all(guard.shortest > bundle.recipe.position_limit for guard in guards.values()):
+        return f"{backend.name} runs this model in fp32, since {backend.precision} could miss the gate"
+    return None
 
 
 def _found_or_built(bundle: Bundle, kind: type[Backend], precision: str) -> tuple[Bundle, Variant]:
