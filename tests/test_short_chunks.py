@@ -142,6 +142,8 @@ def test_without_the_exporter(switching, tmp_path, monkeypatch, caplog):
     del bundle.variants["ort-cpu-fp32"]
     bundle.save()
     monkeypatch.setenv("LATECHUNK_CACHE", str(tmp_path / "cache"))
+    assert "runs this model in fp32" in caplog.text
+    caplog.clear()
     assert Embedder.load(folder, precision="fast").backend.name == "cpu"
     assert not caplog.text  # of a back end that was only tried
     assert Embedder.load(folder, "ort-cpu", "fast").backend.precision == "int8"
