@@ -65,7 +65,7 @@ def vnni(monkeypatch):
     from latechunk.backends.cpu.language import I16
     from latechunk.backends.cpu.processor import Processor
 
-    real, dot = Processor.detect(), Processor.dot
+    detect, real = Processor.detect, Processor.detect()
     if real.vnni:
         return
 
@@ -74,13 +74,16 @@ def vnni(monkeypatch):
 
         def dot(self, form, total, left, right):
             if form != "int8":
-                return dot(real, form, total, left, right)
+                return real.dot(form, total, left, right)
             unsigned, signed = (side.bits(I16, 2 * self.lanes) for side in (left, right))
             # Even bytes, then odd ones. The signed byte stands in the high half, and so counts 256 times.
-            even = dot(real, "int16", total.like(0), unsigned & 255, signed << 8)
-            return total + dot(real, "int16", even, unsigned >> 8, signed & -256) / 256
+            even = real.dot("int16", total.like(0), unsigned & 255, signed << 8)
+            return total + real.dot("int16", even, unsigned >> 8, signed & -256) / 256
 
-    monkeypatch.setattr(Processor, "detect", lambda: Pretend(real.features))
+    def detected():
+        return Pretend(real.features) if os.environ.get("LATECHUNK_CPU", "native") == "native" else detect()
+
+    monkeypatch.setattr(Processor, "detect", detected)
 
 
 @pytest.fixture

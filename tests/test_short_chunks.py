@@ -111,8 +111,10 @@ def test_a_noisy_model_runs_its_short_inputs_precisely(bundle, monkeypatch, tmp_
     assert REDUCED_GATE.passes(row_cosines(found, expected))
 
 
+@pytest.mark.parametrize("level", ["native", "avx512", "avx2"])
 @pytest.mark.parametrize("name", ["bert", "qwen3_5"])
-def test_int16_is_as_good_as_fp32(bundles, embedders, name):
+def test_int16_is_as_good_as_fp32(bundles, embedders, monkeypatch, name, level):
+    monkeypatch.setenv("LATECHUNK_CPU", level)
     embedder = Embedder.load(bundles(name), "cpu", "int8")
     embedder.backend.guards = {"document": Guard(10**6, (), len(embedder.bundle.program.encoders["document"]))}
     found, expected = (vectors(each, samples.DOCUMENTS, 3) for each in (embedder, embedders(name)))

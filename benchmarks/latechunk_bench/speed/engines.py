@@ -37,8 +37,8 @@ class Engine:
 
     @property
     def arithmetic(self) -> str:
-        """The type of its products. OpenVINO's int8 only stores the weights so."""
-        if self.name == "optimum-openvino:int8":
+        """The type of its products. OpenVINO's int8 only stores the weights so, and its bf16 needs the instructions."""
+        if self.runtime == "optimum-openvino" and self.precision != "fp32":
             return "bf16" if has_bf16() else "fp32"
         return self.precision
 

@@ -24,7 +24,7 @@ from latechunk.evaluation import Evaluator
 from latechunk.operations import Role
 from latechunk.weights import Array
 from latechunk_bench.sources import encoder_folder
-from latechunk_bench.speed.engines import Engine, Setup, has_bf16
+from latechunk_bench.speed.engines import Engine, Setup
 
 # Padded ids, their mask, and spans into them flattened -> fp32 span means.
 type Means = Callable[[Array, Array, Array], Array]
@@ -158,7 +158,7 @@ def _optimum_ort(engine: Engine, setup: Setup, bundle: Bundle, role: Role) -> Me
 
 
 def _optimum_openvino(engine: Engine, setup: Setup, bundle: Bundle, role: Role) -> Means:
-    precision = "bf16" if engine.precision != "fp32" and has_bf16() else "f32"
+    precision = "bf16" if engine.arithmetic == "bf16" else "f32"
     settings = {
         "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": setup.threads,

@@ -90,7 +90,7 @@ class Value:
         return self.like(other) / self
 
     def __abs__(self) -> "Value":
-        return self.intrinsic("fabs") if self.element == F32 else self.at_least(0 - self)
+        return self.intrinsic("fabs")
 
     def where(self, condition: "Value", otherwise: Number) -> "Value":
         return Value(self.code, self.code.builder.select(condition.ir, self.ir, self.like(otherwise).ir))

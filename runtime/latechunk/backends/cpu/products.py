@@ -33,7 +33,8 @@ def multiply_tile(
         columns = [words.load(n * k.lanes, k.lanes) for n in range(len(tile[0]))]
         for number, row in enumerate(tile):
             word = left(number, step).broadcast(k.lanes)
-            if few_registers and form == "int16" and not k.processor.vnni:  # a product needs the last column's
+            if few_registers and form == "int16" and not k.processor.vnni:
+                # Each product needs a register before it is added, so the last column stays in memory.
                 columns[-1] = words.load((len(row) - 1) * k.lanes, k.lanes)
             for cell, column in zip(row, columns, strict=True):
                 total = k.processor.dot(form, cell.value, word, column)
